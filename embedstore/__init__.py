@@ -1,0 +1,1 @@
+"""Image sources, backbones, the extractor and the feature store."""

@@ -1,0 +1,31 @@
+"""Choosing a device, and the fastest precision that it runs natively."""
+
+import torch
+
+from embedstore.errors import InputError
+
+
+def resolve_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, or the best one present."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if name is None or name == "auto":
+        return accelerator or torch.device("cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"'{name}' is not a device; use cpu, cuda, cuda:N or mps.") from None
+    if device.type == "cpu":
+        return device
+    present = accelerator is not None and accelerator.type == device.type
+    if not present or (device.index or 0) >= torch.accelerator.device_count():
+        raise InputError(f"This machine has no device '{name}'; leave it out to use the best one present.")
+    return device
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """Half precision where the hardware multiplies in it. Emulated, it is slower than float32."""
+    if device.type != "cpu":
+        return torch.float16
+    capabilities = torch.cpu.get_capabilities()
+    native = capabilities.get("amx_bf16") or capabilities.get("avx512_bf16")
+    return torch.bfloat16 if native else torch.float32

@@ -1,0 +1,1 @@
+"""Label discovery on cached features."""
