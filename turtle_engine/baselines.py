@@ -1,0 +1,38 @@
+"""What a discovery run is compared with. Each learns from `train` and labels `test`."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from embedstore.arrays import unit_length
+
+
+def side_by_side(spaces: Sequence[np.ndarray]) -> np.ndarray:
+    """The spaces as one matrix, each at unit length so that none outweighs the others."""
+    return np.hstack([unit_length(space) for space in spaces])
+
+
+def kmeans_labels(
+    train: Sequence[np.ndarray], n_clusters: int, test: Sequence[np.ndarray], *, seed: int = 0
+) -> np.ndarray:
+    """scikit-learn's k-means with 10 restarts. As in the paper, a single space is used raw."""
+    fitted, labelled = (side_by_side(s) if len(s) > 1 else s[0].astype(np.float32) for s in (train, test))
+    return KMeans(n_clusters, n_init=10, max_iter=1000, random_state=seed).fit(fitted).predict(labelled)
+
+
+def linear_probe(train: Sequence[np.ndarray], labels: np.ndarray, test: Sequence[np.ndarray]) -> np.ndarray:
+    """Supervised logistic regression on the raw features, with an inverse L2 strength of 1."""
+    if len(np.unique(labels)) == 1:
+        return np.repeat(labels[0], len(test[0]))
+    fitted, labelled = (np.hstack(spaces, dtype=np.float32) for spaces in (train, test))
+    # The intercept is not penalised, so centring leaves the optimum alone and only speeds L-BFGS up.
+    centre = fitted.mean(0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        model = LogisticRegression(C=1.0, max_iter=1000).fit(fitted - centre, labels)
+    return model.predict(labelled - centre)
