@@ -1,0 +1,107 @@
+"""An inference-only transformer block that computes what the libraries' blocks do, in fewer passes.
+
+Once matrix products run in half precision, the passes over memory between them are much of the time.
+"""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from open_clip import transformer as clip
+from timm import layers
+from timm.models import vision_transformer as timm_vit
+from torch import nn
+
+_QUICK_GELU_SLOPE = 1.702
+
+
+class LeanBlock(nn.Module):
+    """Pre-norm attention and MLP. It overwrites its input."""
+
+    def __init__(
+        self,
+        heads: int,
+        attention: tuple[nn.Module, nn.Linear, nn.Linear, nn.Module],
+        mlp: tuple[nn.Module, nn.Module, nn.Module],
+    ) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm, self.qkv, self.projection, attention_scale = attention
+        self.mlp_norm, self.mlp, mlp_scale = mlp
+        self.attention_gain = getattr(attention_scale, "gamma", None)
+        self.mlp_gain = getattr(mlp_scale, "gamma", None)
+        self.class_token_only = False
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:  # (images, tokens, width)
+        qkv = self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self.heads, -1))
+        queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each (images, heads, tokens, head width)
+        if self.class_token_only:
+            queries, tokens = queries[:, :, :1], tokens[:, :1].contiguous()
+        attended = F.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+        _add_to(tokens, self.projection(attended), self.attention_gain)
+        _add_to(tokens, self.mlp(self.mlp_norm(tokens)), self.mlp_gain)
+        return tokens
+
+
+class _Contiguous(nn.Module):
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return tokens.contiguous()
+
+
+def make_lean(network: nn.Module) -> nn.Module:
+    """Swaps the blocks of a plain open_clip or timm ViT in place. Any other network stays as it is."""
+    if type(network) is clip.VisionTransformer and all(map(_is_plain_clip, network.transformer.resblocks)):
+        pools_class_token = network.pool_type == "tok" and network.attn_pool is None
+        network.transformer = _stack(network.transformer.resblocks, _from_clip, pools_class_token)
+    for vit in network.modules():  # open_clip wraps timm's for SigLIP
+        if type(vit) is timm_vit.VisionTransformer and all(map(_is_plain_timm, vit.blocks)):
+            vit.blocks = _stack(vit.blocks, _from_timm, vit.global_pool == "token" and vit.attn_pool is None)
+            break
+    return network
+
+
+def _stack(
+    blocks: nn.Sequential, convert: Callable[..., LeanBlock], pools_class_token: bool
+) -> nn.Sequential:
+    lean = [convert(block) for block in blocks]
+    lean[-1].class_token_only = pools_class_token  # nothing reads the other tokens after the last block
+    return nn.Sequential(_Contiguous(), *lean)
+
+
+def _is_plain_clip(block: nn.Module) -> bool:
+    return type(block) is clip.ResidualAttentionBlock
+
+
+def _is_plain_timm(block: nn.Module) -> bool:
+    if type(block) is not timm_vit.Block or type(block.attn) is not layers.Attention:
+        return False
+    extras = (block.attn.q_norm, block.attn.norm, block.attn.gate or nn.Identity())
+    return all(isinstance(extra, nn.Identity) for extra in extras)
+
+
+def _from_clip(block: clip.ResidualAttentionBlock) -> LeanBlock:
+    qkv = nn.Linear(1, 1, device="meta")
+    qkv.weight, qkv.bias = block.attn.in_proj_weight, block.attn.in_proj_bias
+    up, activation, down = block.mlp
+    if isinstance(activation, clip.QuickGELU):
+        # x sigmoid(sx) = silu(sx) / s, which is one pass in place rather than three.
+        up.weight = nn.Parameter(up.weight * _QUICK_GELU_SLOPE, requires_grad=False)
+        up.bias = nn.Parameter(up.bias * _QUICK_GELU_SLOPE, requires_grad=False)
+        down.weight = nn.Parameter(down.weight / _QUICK_GELU_SLOPE, requires_grad=False)
+        activation = nn.SiLU(inplace=True)
+    attention = (block.ln_1, qkv, block.attn.out_proj, block.ls_1)
+    return LeanBlock(
+        block.attn.num_heads, attention, (block.ln_2, nn.Sequential(up, activation, down), block.ls_2)
+    )
+
+
+def _from_timm(block: timm_vit.Block) -> LeanBlock:
+    attention = (block.norm1, block.attn.qkv, block.attn.proj, block.ls1)
+    return LeanBlock(block.attn.num_heads, attention, (block.norm2, block.mlp, block.ls2))
+
+
+def _add_to(tokens: torch.Tensor, update: torch.Tensor, gain: torch.Tensor | None) -> None:
+    if gain is None:
+        tokens.add_(update)
+    else:
+        tokens.addcmul_(update, gain)

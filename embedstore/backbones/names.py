@@ -1,0 +1,66 @@
+"""From what the user calls a model to its space, without importing torch where that can be helped."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from embedstore.backbones.catalogue import catalogue
+from embedstore.backbones.weights import LocalModel, current_revision
+from embedstore.errors import InputError
+from embedstore.files import content_id, create_json
+from embedstore.images.folder import printable
+from embedstore.spaces import Space
+from embedstore.store.layout import Layout, read_record
+
+
+def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
+    """`model` is a catalogue name, `open_clip:ARCH/TAG`, `timm:NAME` or a local folder."""
+    if isinstance(model, Space):
+        return model
+    name = str(model)
+    if isinstance(model, str) and (entry := catalogue().get(name)):
+        if entry.revision:
+            return entry.space(entry.revision)
+        return _pinned(layout, name, lambda: entry.space(current_revision(entry.repository, entry.file)))
+    if name.startswith(("open_clip:", "timm:")):
+        return _pinned(layout, name, lambda: _describe_registered(name))
+    if name and Path(name).expanduser().is_dir():
+        folder = Path(name).expanduser().resolve()
+        local = LocalModel.find(folder)
+        identity = local.identity()
+        space = _pinned(layout, identity, lambda: _describe_local(local, identity))
+        return replace(space, name=printable(name), folder=str(folder))
+
+    close = (
+        [name.replace("/", ":", 1)]
+        if name.startswith("timm/")
+        else difflib.get_close_matches(name, catalogue(), 1)
+    )
+    hint = f"did you mean '{close[0]}'? " if close else ""
+    raise InputError(
+        f"There is no model '{name}': {hint}`embedstore models` lists the short names, "
+        "and open_clip:ARCH/TAG, timm:NAME or a local folder names any other."
+    )
+
+
+def _pinned(layout: Layout, name: str, describe: Callable[[], Space]) -> Space:
+    """The store remembers what a name first meant, so a push to the hub cannot empty the cache."""
+    path = layout.models / f"{content_id(name)}.json"
+    if not path.exists():
+        space = describe()
+        layout.create()
+        create_json(path, space.to_json())
+    return Space.from_json(read_record(path))
+
+
+def _describe_registered(name: str) -> Space:
+    from embedstore.backbones.describe import describe_registered
+
+    return describe_registered(name)
+
+
+def _describe_local(local: LocalModel, identity: str) -> Space:
+    from embedstore.backbones.describe import describe_local
+
+    return describe_local(local, identity)

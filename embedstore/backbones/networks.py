@@ -1,0 +1,94 @@
+"""Building the float32 network of a space, just as open_clip or timm defines it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import open_clip
+import timm
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import nn
+
+from embedstore.backbones.weights import LocalModel, weights_file
+from embedstore.errors import EmbedstoreError, InputError
+from embedstore.spaces import Space
+
+# open_clip builds both towers or neither, so the one that is not wanted is made tiny.
+NO_TEXT_TOWER = {"context_length": 1, "vocab_size": 1, "width": 8, "heads": 1, "layers": 1}
+NO_IMAGE_TOWER = {"image_size": 1, "patch_size": 1, "width": 64, "layers": 1}
+
+
+def load_network(space: Space) -> nn.Module:
+    """The image network with its pretrained weights. Without them this raises."""
+    weights = weights_file(space)
+    with loading_errors(space.name):
+        return build_network(space, weights)
+
+
+def build_network(space: Space, weights: Path | None) -> nn.Module:
+    """With no `weights` the network is random, and good only for measuring shapes and speed."""
+    build = _open_clip_network if space.network.library == "open_clip" else _timm_network
+    return build(space, weights).eval().requires_grad_(False)
+
+
+@contextmanager
+def loading_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except EmbedstoreError:
+        raise
+    except (SafetensorError, RuntimeError, ValueError, KeyError, TypeError, AssertionError) as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        raise InputError(
+            f"Cannot load the model {name} ({cause}); check its config and its weights."
+        ) from error
+
+
+def open_clip_config(space: Space) -> dict[str, Any]:
+    if space.folder is None:
+        return open_clip.get_model_config(space.network.architecture)
+    return json.loads(LocalModel.find(Path(space.folder)).config.read_bytes())["model_cfg"]
+
+
+def read_tensors(weights: Path, names: list[str], prefix: str = "") -> dict[str, torch.Tensor]:
+    with safe_open(weights, "pt") as file:
+        tensors = {name: file.get_tensor(prefix + name) for name in names}
+    return {
+        name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in tensors.items()
+    }
+
+
+def _open_clip_network(space: Space, weights: Path | None) -> nn.Module:
+    config = open_clip_config(space)
+    vision = config["vision_cfg"] | {"output_tokens": False, "timm_model_pretrained": False}
+
+    def image_tower() -> nn.Module:
+        return open_clip.CLIP(config["embed_dim"], vision, NO_TEXT_TOWER, space.network.quick_gelu).visual
+
+    if weights is None:
+        return image_tower()
+    with torch.device("meta"):  # skips seconds of random initialisation
+        tower = image_tower()
+    if any(name not in tower.state_dict() for name, _ in tower.named_buffers()):
+        tower = image_tower()  # it has buffers that no checkpoint holds
+    with safe_open(weights, "pt") as file:
+        names = [name.removeprefix("visual.") for name in file.keys() if name.startswith("visual.")]  # noqa: SIM118
+    tower.load_state_dict(read_tensors(weights, names, "visual."), assign=True)
+    return tower
+
+
+def _timm_network(space: Space, weights: Path | None) -> nn.Module:
+    backbone = space.network
+    options: dict[str, Any] = {"num_classes": 0, "pretrained": weights is not None}
+    if backbone.quick_gelu:
+        options["act_layer"] = "quick_gelu"
+    if space.folder is not None:
+        return timm.create_model(f"local-dir:{space.folder}", **options)
+    record = timm.get_pretrained_cfg(backbone.architecture)
+    if record and tuple(record.input_size[1:]) != backbone.preprocessing.size:
+        options["img_size"] = backbone.preprocessing.size  # timm resamples the position embeddings
+    overlay = {"file": str(weights), "custom_load": False} if weights else None
+    return timm.create_model(backbone.architecture, pretrained_cfg_overlay=overlay, **options)

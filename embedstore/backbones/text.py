@@ -1,0 +1,58 @@
+"""CLIP's text tower."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import open_clip
+import torch
+from torch import nn
+
+from embedstore.backbones.networks import NO_IMAGE_TOWER, loading_errors, open_clip_config, read_tensors
+from embedstore.backbones.weights import weights_file
+from embedstore.devices import resolve_device
+from embedstore.errors import InputError
+from embedstore.spaces import Space
+
+BATCH_SIZE = 256
+
+# Towers with any of these need a tokenizer or a class that only other packages have.
+_OTHER_TOWERS = (
+    "hf_model_name",
+    "hf_tokenizer_name",
+    "tokenizer_kwargs",
+    "no_causal_mask",
+    "embed_cls",
+    "text_arch",
+)
+
+
+def encode_texts(
+    space: Space, texts: Sequence[str], device_name: str | None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields the positions of some of `texts` and their float16 vectors, until all are done."""
+    device = resolve_device(device_name)
+    model = _load(space).to(device)
+    positions, mask = model.positional_embedding.data, model.attn_mask
+    tokens = open_clip.SimpleTokenizer(context_length=model.context_length)(list(texts))
+    lengths = tokens.argmax(1) + 1  # the end-of-text token has the highest id
+    for batch in lengths.argsort(stable=True).split(BATCH_SIZE):
+        # Attention is causal, so padding changes nothing, yet is nine tenths of a short prompt's work.
+        length = int(lengths[batch].max())
+        model.positional_embedding, model.attn_mask = nn.Parameter(positions[:length]), mask[:length, :length]
+        with torch.inference_mode():
+            vectors = model.encode_text(tokens[batch, :length].to(device))
+        yield batch.numpy(), vectors.half().cpu().numpy()
+
+
+def _load(space: Space) -> open_clip.CLIP:
+    config = open_clip_config(space)
+    text = config["text_cfg"]
+    other = config.get("custom_text") or "multimodal_cfg" in config or any(map(text.get, _OTHER_TOWERS))
+    if other or text.get("pool_type", "argmax") != "argmax":
+        raise InputError(f"Embedstore cannot run the text tower of '{space.name}'; use a CLIP model.")
+    weights = weights_file(space)
+    with loading_errors(space.name):
+        model = open_clip.CLIP(config["embed_dim"], NO_IMAGE_TOWER, text, space.network.quick_gelu)
+        del model.visual
+        model.load_state_dict(read_tensors(weights, list(model.state_dict())), assign=True)
+    return model.eval()

@@ -1,0 +1,1 @@
+"""Computing the vectors that the store lacks."""

@@ -1,0 +1,63 @@
+"""Writing files so that a crash leaves either all of one or nothing."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def content_id(value: Any) -> str:
+    """16 hex digits that stand for a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def sync(path: Path) -> None:
+    """Flushes a file, or a folder's list of names, to the disk."""
+    if os.name == "nt":  # Windows can flush neither a folder nor a read-only handle
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def published(path: Path, *, replace: bool = False) -> Iterator[Path]:
+    """Yields a path to write to, which then appears whole as `path`.
+
+    Unless `replace` is set this is create-only: the loser of a race gets FileExistsError.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        yield draft
+        sync(draft)
+        if replace:
+            draft.replace(path)
+        else:
+            os.link(draft, path)
+        sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def create_json(path: Path, value: Any) -> None:
+    """Publishes a record. If one is there already, it stays."""
+    if path.exists():
+        return
+    try:
+        with published(path) as draft:
+            draft.write_text(json.dumps(value, indent=2), encoding="utf-8")
+    except FileExistsError:
+        if not path.is_file():
+            raise

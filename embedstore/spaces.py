@@ -1,0 +1,82 @@
+"""A space: everything that decides a vector, as one frozen value."""
+
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from embedstore.files import content_id
+
+# Raise this when images/decoding.py starts to give other pixels for a file that it already reads.
+DECODE_POLICY = 1
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize to `resize`, cut `size` from the centre, then normalise. Sizes are (height, width).
+
+    `fit` says how the image meets `resize`: it covers it, is squashed to it, or lies inside it on `fill`.
+    """
+
+    size: tuple[int, int]
+    resize: tuple[int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    fit: Literal["cover", "squash", "inside"] = "cover"
+    interpolation: str = "bicubic"
+    fill: tuple[int, ...] = (0, 0, 0)
+    decode_policy: int = DECODE_POLICY
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A network and its weights: `hub:REPOSITORY@REVISION/FILE`, or `sha256:DIGEST` for a local folder."""
+
+    library: Literal["open_clip", "timm"]
+    architecture: str
+    weights: str
+    preprocessing: Preprocessing
+    quick_gelu: bool = False
+    tower: Literal["image", "text"] = "image"
+    layer: str = "last"
+    pooling: str = "default"
+
+
+@dataclass(frozen=True)
+class Space:
+    """Imported spaces have no backbone, and are told apart by their name.
+
+    A computed space's `name` and `folder` (where local weights were last seen) are no part of its identity.
+    """
+
+    name: str = field(compare=False)
+    shape: tuple[int, ...]
+    backbone: Backbone | None = None
+    dtype: str = "float16"
+    imported_as: str | None = None
+    folder: str | None = field(default=None, compare=False)
+
+    @cached_property
+    def id(self) -> str:
+        return content_id(asdict(replace(self, name="", folder=None)))
+
+    @property
+    def network(self) -> Backbone:
+        """The backbone of a space that is known to be computed."""
+        if self.backbone is None:
+            raise TypeError(f"'{self.name}' is an imported space and has no backbone")
+        return self.backbone
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        backbone = record.get("backbone")
+        if backbone is not None:
+            preprocessing = Preprocessing(**_with_tuples(backbone["preprocessing"]))
+            backbone = Backbone(**backbone | {"preprocessing": preprocessing})
+        return cls(**_with_tuples(record) | {"backbone": backbone})
+
+
+def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in record.items()}

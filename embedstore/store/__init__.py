@@ -1,0 +1,1 @@
+"""The content-addressed feature store. docs/store-format.md describes it on disk."""

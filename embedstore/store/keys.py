@@ -1,0 +1,90 @@
+"""Keys of vectors, as columns. No step makes a Python object per row."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+HASH_TYPE = pa.binary(32)
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Within a space, a vector's key is (item, view). `items` is (n, 4) uint64: 32 bytes a row."""
+
+    items: np.ndarray
+    views: np.ndarray
+
+    @classmethod
+    def of(cls, items: np.ndarray, view: int = 0) -> Self:
+        return cls(items, np.full(len(items), view, np.uint64))
+
+    @classmethod
+    def join(cls, parts: Sequence["Keys"]) -> Self:
+        return cls(np.concatenate([p.items for p in parts]), np.concatenate([p.views for p in parts]))
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.items[rows], self.views[rows])
+
+    def fingerprints(self) -> np.ndarray:
+        """One integer a key, to sort and search by. Keys that share one are told apart in full."""
+        return self.items[:, 0] ^ self.views
+
+
+def items_from_digests(digests: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 4)
+
+
+def items_from_arrow(column: pa.ChunkedArray) -> np.ndarray:
+    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return np.frombuffer(array.buffers()[1], "<u8", 4 * len(array), 32 * array.offset).reshape(-1, 4)
+
+
+def items_to_arrow(items: np.ndarray) -> pa.Array:
+    return pa.Array.from_buffers(HASH_TYPE, len(items), [None, pa.py_buffer(np.ascontiguousarray(items))])
+
+
+class KeyTable:
+    """A segment's keys in fingerprint order, each with the row of its vector."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+        self._keys = Keys(items_from_arrow(table["item"]), table["view"].to_numpy())
+        self._fingerprints = table["fingerprint"].to_numpy()
+        self._rows = table["row"].to_numpy()
+
+    @classmethod
+    def build(cls, keys: Keys) -> Self:
+        fingerprints = keys.fingerprints()
+        order = np.argsort(fingerprints, kind="stable")
+        columns = {
+            "fingerprint": fingerprints[order],
+            "item": items_to_arrow(keys.items[order]),
+            "view": keys.views[order],
+            "row": order.astype(np.uint32),
+        }
+        return cls(pa.table(columns))
+
+    def in_row_order(self) -> Keys:
+        return self._keys[np.argsort(self._rows)]
+
+    def find(self, wanted: Keys, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of `wanted` are here, and at which rows. Sorted fingerprints are searched fastest."""
+        asked = np.arange(len(wanted))
+        at = np.searchsorted(self._fingerprints, fingerprints)
+        found, rows = [asked[:0]], [self._rows[:0]]
+        while len(asked):  # a second round happens only when fingerprints collide
+            alike = at < len(self._rows)
+            alike &= self._fingerprints.take(at, mode="clip") == fingerprints[asked]
+            asked, at = asked[alike], at[alike]
+            held, sought = self._keys[at], wanted[asked]
+            same = (held.items == sought.items).all(axis=1) & (held.views == sought.views)
+            found.append(asked[same])
+            rows.append(self._rows[at[same]])
+            asked, at = asked[~same], at[~same] + 1
+        return np.concatenate(found), np.concatenate(rows)

@@ -1,0 +1,95 @@
+"""Reading vectors by key, straight from the segments' memory maps."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from embedstore.errors import DamagedStoreError
+from embedstore.spaces import Space
+from embedstore.store.keys import Keys
+from embedstore.store.segments import SpaceFolder
+
+ABSENT = -1
+
+
+class Snapshot:
+    """The vectors that a space held when this was made. Later commits and merges do not disturb it."""
+
+    def __init__(self, folder: SpaceFolder) -> None:
+        self._space = folder.space
+        self._segments = folder.open_live()
+
+    def locate(self, keys: Keys) -> tuple[np.ndarray, np.ndarray]:
+        """Each key's segment, or ABSENT, and its row there."""
+        segments = np.full(len(keys), ABSENT, np.int32)
+        rows = np.zeros(len(keys), np.uint32)
+        fingerprints = keys.fingerprints()
+        order = np.argsort(fingerprints)
+        keys, fingerprints = keys[order], fingerprints[order]
+        for number in reversed(range(len(self._segments))):  # the earliest writes last, and wins
+            found, found_rows = self._segments[number].keys.find(keys, fingerprints)
+            segments[order[found]] = number
+            rows[order[found]] = found_rows
+        return segments, rows
+
+    def holds(self, keys: Keys) -> np.ndarray:
+        return self.locate(keys)[0] != ABSENT
+
+    def vectors(self, keys: Keys) -> "Vectors":
+        segments, rows = self.locate(keys)
+        if missing := np.count_nonzero(segments == ABSENT):
+            raise DamagedStoreError(
+                f"The store lacks {missing:,} of {len(keys):,} vectors of '{self._space.name}'; "
+                "embed or import their source again."
+            )
+        return Vectors(self._space, [segment.vectors for segment in self._segments], segments, rows)
+
+
+class Vectors:
+    """A read-only, lazy array. Indexing reads just those rows; `np.asarray` reads them all."""
+
+    def __init__(self, space: Space, maps: list[np.ndarray], segments: np.ndarray, rows: np.ndarray) -> None:
+        self.space = space
+        self.shape = (len(rows), *space.shape)
+        self.ndim = len(self.shape)
+        self.dtype = np.dtype(space.dtype)
+        self._maps, self._segments, self._rows = maps, segments, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        return f"Vectors({self.space.name!r}, shape={self.shape}, dtype={self.dtype})"
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("Stored vectors cannot be read as one array without a copy.")
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        if isinstance(index, tuple):
+            return self._get_with_columns(*index)
+        segments, rows = self._segments[index], self._rows[index]
+        return self._gather(np.ravel(segments), np.ravel(rows)).reshape(*np.shape(rows), *self.space.shape)
+
+    def _get_with_columns(self, rows: Any, *columns: Any) -> np.ndarray:
+        if rows is Ellipsis:
+            return self[:][..., *columns]
+        if isinstance(rows, slice):
+            return self[rows][:, *columns]
+        # Numbering the rows that were read keeps numpy's rules for pairing two index arrays.
+        shape = np.shape(self._rows[rows])
+        return self[rows].reshape(-1, *self.space.shape)[
+            np.arange(np.prod(shape, dtype=int)).reshape(shape), *columns
+        ]
+
+    def _gather(self, segments: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if len(rows) and (segments == segments[0]).all():
+            return self._maps[segments[0]].take(rows, axis=0)
+        gathered = np.empty((len(rows), *self.space.shape), self.dtype)
+        order = np.argsort(segments, kind="stable")
+        for group in np.split(order, np.flatnonzero(np.diff(segments[order])) + 1):
+            if len(group):
+                gathered[group] = self._maps[segments[group[0]]].take(rows[group], axis=0)
+        return gathered
