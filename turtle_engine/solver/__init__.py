@@ -1,0 +1,1 @@
+"""The default label-discovery solver: plain functions on tensors. docs/discovery.md explains it."""
