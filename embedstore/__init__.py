@@ -1,9 +1,9 @@
 """Image sources, backbones, the extractor and the feature store."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from embedstore.errors import DamagedStoreError, EmbedstoreError, InputError
+from embedstore.lazy import lazy_exports
 from embedstore.progress import Progress
 
 if TYPE_CHECKING:
@@ -23,11 +23,6 @@ __all__ = [
     "View",
 ]
 
-_MODULES = {"Dataset": "store.datasets", "Space": "spaces", "Store": "store.store", "View": "views"}
-
-
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that `embedstore --help` does not wait for numpy and Arrow.
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_exports(
+    __name__, Dataset="store.datasets", Space="spaces", Store="store.store", View="views"
+)

@@ -67,15 +67,16 @@ class Space:
         return self.backbone
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {"id": self.id} | asdict(self)
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
-        backbone = record.get("backbone")
-        if backbone is not None:
+        fields = _with_tuples(record)
+        fields.pop("id", None)  # some records state it for their readers; it follows from the rest
+        if (backbone := fields.get("backbone")) is not None:
             preprocessing = Preprocessing(**_with_tuples(backbone["preprocessing"]))
-            backbone = Backbone(**backbone | {"preprocessing": preprocessing})
-        return cls(**_with_tuples(record) | {"backbone": backbone})
+            fields["backbone"] = Backbone(**backbone | {"preprocessing": preprocessing})
+        return cls(**fields)
 
 
 def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:

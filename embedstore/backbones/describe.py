@@ -36,7 +36,7 @@ def describe_local(local: LocalModel, identity: str) -> Space:
             backbone = Backbone("open_clip", "local", identity, preprocessing, model.get("quick_gelu", False))
         else:
             # The built model's record has the input size that `model_args` may have changed.
-            record = timm.create_model(f"local-dir:{folder}").pretrained_cfg
+            record: Any = timm.create_model(f"local-dir:{folder}").pretrained_cfg
             backbone = Backbone(
                 "timm", "local", identity, _timm_preprocessing(record), _timm_quick_gelu(record)
             )

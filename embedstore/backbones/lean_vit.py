@@ -4,6 +4,7 @@ Once matrix products run in half precision, the passes over memory between them 
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -48,7 +49,7 @@ class _Contiguous(nn.Module):
         return tokens.contiguous()
 
 
-def make_lean(network: nn.Module) -> nn.Module:
+def make_lean(network: Any) -> nn.Module:
     """Swaps the blocks of a plain open_clip or timm ViT in place. Any other network stays as it is."""
     if type(network) is clip.VisionTransformer and all(map(_is_plain_clip, network.transformer.resblocks)):
         pools_class_token = network.pool_type == "tok" and network.attn_pool is None
@@ -95,7 +96,7 @@ def _from_clip(block: clip.ResidualAttentionBlock) -> LeanBlock:
     )
 
 
-def _from_timm(block: timm_vit.Block) -> LeanBlock:
+def _from_timm(block: Any) -> LeanBlock:
     attention = (block.norm1, block.attn.qkv, block.attn.proj, block.ls1)
     return LeanBlock(block.attn.num_heads, attention, (block.norm2, block.mlp, block.ls2))
 

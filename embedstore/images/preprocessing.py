@@ -19,7 +19,7 @@ def replay(image: Image.Image, view: View) -> Image.Image:
 
 
 def preprocess(image: Image.Image, recipe: Preprocessing) -> np.ndarray:
-    """(height, width, 3). It rounds as torchvision's Resize and CenterCrop do, to land on the same pixels."""
+    """(height, width, 3). The geometry is that of torchvision's Resize and CenterCrop, to the pixel."""
     resample = Image.Resampling[recipe.interpolation.upper()]
     height, width = recipe.size
     resized_height, resized_width = _resized_shape(image.height, image.width, recipe)

@@ -174,7 +174,7 @@ def fingerprint_of(table: pa.Table) -> str:
     """Stands for the rows: their keys and their content, in order."""
     keys = table["key"].cast(pa.large_string()).combine_chunks()
     offsets = np.frombuffer(keys.buffers()[1], np.int64, len(keys) + 1, 8 * keys.offset)
-    digest = hashlib.sha256(items_from_arrow(table["hash"]))
+    digest = hashlib.sha256(items_from_arrow(table["hash"]).data)
     digest.update(offsets - offsets[0])
     digest.update(keys.buffers()[2][offsets[0] : offsets[-1]])
     return digest.hexdigest()[:16]

@@ -41,6 +41,7 @@ class Layout:
         self.datasets = self.root / "datasets"
         self.models = self.root / "models"
         self.hashes = self.root / "hashes"
+        self.samples = self.root / "samples"
         self._marker = self.root / "store.json"
 
         # Listed before the marker is looked for: a store being created right now gets its marker first.

@@ -13,12 +13,13 @@ from embedstore.extraction.folder_job import FolderJob
 from embedstore.extraction.pipeline import Target
 from embedstore.extraction.texts import embed_texts
 from embedstore.files import create_json
+from embedstore.images.folder import Failure
 from embedstore.progress import OnProgress, ignore_progress
 from embedstore.spaces import Space
 from embedstore.store.datasets import Dataset, dataset_names, find_dataset, save_dataset
 from embedstore.store.exchange import check_export_path, export_vectors, import_npy
 from embedstore.store.keys import Keys, items_from_arrow
-from embedstore.store.layout import Layout, default_root
+from embedstore.store.layout import FORMAT_VERSION, Layout, default_root
 from embedstore.store.naming import DATASET_PREFIX, dataset_named, name_for_folder
 from embedstore.store.segments import SpaceFolder
 from embedstore.store.vectors import Snapshot
@@ -42,6 +43,7 @@ class Export:
     space: Space
     rows: int
     files: list[Path]
+    skipped: list[Failure]
 
 
 class Store:
@@ -63,6 +65,7 @@ class Store:
             raise InputError(f"The batch size must be at least 1, not {batch_size}.")
         self._layout = Layout(Path(path) if path else default_root())
         self.path = self._layout.root
+        self.format_version = FORMAT_VERSION
         self.device = device
         self.batch_size = batch_size
         self.on_progress = on_progress
@@ -147,7 +150,8 @@ class Store:
         """Writes the vectors of one space (default: the first) to a .parquet or .npy file."""
         check_export_path(Path(out))
         dataset = self.load(data, model)
-        return Export(dataset.space(), len(dataset), export_vectors(dataset, dataset.space(), Path(out)))
+        files = export_vectors(dataset, dataset.space(), Path(out))
+        return Export(dataset.space(), len(dataset), files, dataset.failures)
 
     def dataset(self, name: str, version: int | None = None) -> Dataset:
         """A dataset as it was recorded: its latest version, or the given one."""
@@ -178,6 +182,11 @@ class Store:
         if not self.path.is_dir():
             raise InputError(f"There is no store at {self.path}; check --store.")
         return verify_store(self._layout, self.on_progress)
+
+    def samples_folder(self) -> Path:
+        """Where the demo may keep its images."""
+        self._layout.create()
+        return self._layout.samples
 
     def _resolve(self, models: Sequence[Model]) -> list[Space]:
         return list(dict.fromkeys(resolve_model(model, self._layout) for model in models))

@@ -50,6 +50,8 @@ def verify_store(layout: Layout, on_progress: OnProgress) -> Verification:
         on_progress(Progress("Verifying", done, len(segments)))
 
     names = dataset_names(layout)
+    for emptied in sorted({path.name for path in layout.datasets.glob("[!.]*")} - set(names)):
+        problems.append(f"The table of the dataset '{emptied}' is missing; embed or import it again.")
     for name in names:
         for version in versions(layout, name):
             try:

@@ -1,0 +1,134 @@
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+
+from embedstore import DamagedStoreError, Space
+from embedstore.store import segments, writer
+from embedstore.store.keys import Keys, KeyTable
+from embedstore.store.layout import Layout
+from embedstore.store.segments import SpaceFolder
+from embedstore.store.vectors import Snapshot
+from embedstore.store.writer import Writer
+
+KEYS = Keys.of(np.random.default_rng(0).integers(0, 2**64, (300, 4), np.uint64))
+VECTORS = np.random.default_rng(0).normal(size=(300, 5)).astype(np.float16)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return SpaceFolder(Layout(tmp_path / "store"), Space("test", (5,), imported_as="test"))
+
+
+def write_in_steps(folder, rows, step):
+    with Writer(folder) as out:
+        for start in range(0, len(rows), step):
+            out.add(KEYS[rows[start : start + step]], VECTORS[rows[start : start + step]])
+            out.flush()
+
+
+small_keys = st.tuples(*[st.integers(0, 2)] * 3)  # so few values that fingerprints collide all the time
+
+
+@given(st.lists(small_keys, min_size=1, unique=True), st.lists(small_keys, min_size=1))
+def test_lookup_agrees_with_a_dict(held, wanted):
+    def as_keys(rows):
+        array = np.array(rows, np.uint64)
+        return Keys(array[:, [0, 1, 1, 1]], array[:, 2])
+
+    found, rows = KeyTable.build(as_keys(held)).find(as_keys(wanted), as_keys(wanted).fingerprints())
+    expected = {position: held.index(key) for position, key in enumerate(wanted) if key in held}
+    assert dict(zip(found.tolist(), rows.tolist(), strict=True)) == expected
+
+
+@pytest.mark.parametrize(
+    "index",
+    [7, -1, np.s_[:], np.s_[250:20:-7], np.s_[5:5], [3, 299, 3], np.arange(300) % 3 == 0,
+     np.array([[1, 200]]), np.s_[4, 2], np.s_[:9, 1:3], np.s_[..., 0], np.s_[[1, 250], [0, 4]],
+     np.s_[[1, 250], :2]],
+)  # fmt: skip
+def test_vectors_index_like_numpy(folder, index):
+    for rows in np.split(np.random.default_rng(1).permutation(300), 3):
+        folder.commit(KEYS[rows], VECTORS[rows])
+    np.testing.assert_array_equal(Snapshot(folder).vectors(KEYS)[index], VECTORS[index], strict=True)
+
+
+def test_plain_zarr_and_arrow_read_a_segment(folder):
+    path = folder.segment_path(folder.commit(KEYS, VECTORS).id)
+    keys = pa.ipc.open_file(path / "keys.arrow").read_all()
+    rows = dict(zip(keys["item"].to_pylist(), keys["row"].to_pylist(), strict=True))
+    stored = zarr.open_array(path / "vectors.zarr", mode="r")[:]
+    np.testing.assert_array_equal(stored[[rows[item.tobytes()] for item in KEYS.items]], VECTORS, strict=True)
+
+
+def test_the_earlier_of_two_segments_wins(folder):
+    folder.commit(KEYS[:10], VECTORS[:10])
+    folder.commit(KEYS[:20], -VECTORS[:20])
+    np.testing.assert_array_equal(
+        Snapshot(folder).vectors(KEYS[:20]), np.vstack([VECTORS[:10], -VECTORS[10:20]])
+    )
+
+
+def test_a_segment_without_its_record_does_not_exist(folder):
+    folder.record_path(folder.commit(KEYS, VECTORS).id).unlink()
+    assert not Snapshot(folder).holds(KEYS).any()
+    with pytest.raises(DamagedStoreError, match="lacks 300 of 300"):
+        Snapshot(folder).vectors(KEYS)
+
+
+@pytest.mark.parametrize("name", ["vectors.zarr/c/0/0", "keys.arrow"])
+def test_short_or_missing_data_is_an_error_never_zeros(folder, name):
+    path = folder.segment_path(folder.commit(KEYS, VECTORS).id) / name
+    path.write_bytes(path.read_bytes()[:-2])
+    with pytest.raises(DamagedStoreError, match="wrong size"):
+        Snapshot(folder)
+    path.unlink()
+    with pytest.raises(DamagedStoreError, match="missing"):
+        Snapshot(folder)
+
+
+def test_a_writer_merges_its_segments_and_old_ones_outlive_the_grace_period(folder, monkeypatch):
+    monkeypatch.setattr(writer, "MERGE_WIDTH", 3)
+    write_in_steps(folder, np.arange(300), 20)
+    assert [commit.rows for commit in folder.live_commits()] == [300]
+    assert len(list(folder.path.glob("segments/*"))) > 15
+
+    monkeypatch.setattr(segments, "GRACE_SECONDS", 0)
+    folder.sweep()
+    assert len(list(folder.path.glob("segments/*"))) == len(list(folder.path.glob("commits/*"))) == 1
+    np.testing.assert_array_equal(Snapshot(folder).vectors(KEYS), VECTORS)
+
+
+def test_a_reader_lists_again_when_a_merge_takes_a_file_away(folder, monkeypatch):
+    old = folder.commit(KEYS, VECTORS)
+    folder.commit(KEYS, VECTORS, replaces=[old])
+    shutil.rmtree(folder.segment_path(old.id))
+    listings = iter([[old], folder.live_commits()])
+    monkeypatch.setattr(folder, "live_commits", lambda: next(listings))
+    assert Snapshot(folder).holds(KEYS).all()
+
+
+def test_writers_need_no_lock(folder):
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda rows: write_in_steps(folder, rows, 10), np.split(np.arange(300), 6)))
+    np.testing.assert_array_equal(Snapshot(folder).vectors(KEYS), VECTORS)
+
+
+def test_an_interrupt_keeps_what_was_added(folder):
+    with pytest.raises(KeyboardInterrupt), Writer(folder) as out:
+        out.add(KEYS, VECTORS)
+        raise KeyboardInterrupt
+    assert Snapshot(folder).holds(KEYS).all()
+
+
+def test_space_ids_never_change(store):
+    """Another id for the same model would orphan every user's cache."""
+    spaces = store._resolve(["clip-vit-b32", "dinov2-s"])
+    assert [space.id for space in spaces] == ["4900b340fae8f685", "4ed2918ba0b91806"]
+    assert [Space.from_json(json.loads(json.dumps(space.to_json()))) for space in spaces] == spaces
