@@ -121,7 +121,7 @@ def paper_steps(
 
 
 def outer_loss(per_space: torch.Tensor, learner_logits: torch.Tensor, entropy_weight: float) -> torch.Tensor:
-    """How badly the learners fit the labelling, less a bonus for even sizes. Both: (spaces, rows, clusters)."""
+    """The learners' misfit, less a bonus for even sizes. Both tensors are (spaces, rows, clusters)."""
     shares = per_space.mean(1).clamp_min(torch.finfo(per_space.dtype).tiny)
     return (
         _cross_entropy(per_space.mean(0), learner_logits) - entropy_weight * torch.special.entr(shares).sum()

@@ -1,0 +1,1 @@
+"""report.html: one offline file of bounded size."""

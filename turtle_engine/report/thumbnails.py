@@ -1,0 +1,37 @@
+"""Small copies of images, as data URLs."""
+
+import base64
+import io
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from PIL import Image
+
+from embedstore import Dataset, InputError
+from embedstore.images.decoding import decode_image
+from embedstore.parallel import usable_cores
+
+SIDE = 112
+QUALITY = 70
+
+
+def thumbnails(dataset: Dataset, rows: Iterable[int]) -> dict[int, str | None]:
+    """None for a row that has no image, or whose file has changed or gone."""
+    distinct = list(dict.fromkeys(rows))
+    with ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
+        return dict(zip(distinct, pool.map(partial(_thumbnail, dataset), distinct), strict=True))
+
+
+def _thumbnail(dataset: Dataset, row: int) -> str | None:
+    try:
+        image = decode_image(dataset.image_bytes(row), enough=SIDE)
+    except InputError:
+        return None
+    side = min(image.size)
+    left, top = (image.width - side) // 2, (image.height - side) // 2
+    square = image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
+    square.info.clear()  # the report gets shared, and a photograph's metadata can say where it was taken
+    buffer = io.BytesIO()
+    square.save(buffer, "WEBP", quality=QUALITY, method=2)
+    return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"

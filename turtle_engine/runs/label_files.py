@@ -1,0 +1,141 @@
+"""A user's file of labels, joined to a dataset by key."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+from embedstore import Dataset, InputError
+from embedstore.tables import unescape_cell
+from turtle_engine.runs.user_tables import Row, read_rows
+
+# Within each list, an earlier group outranks a later one; two columns of one group are ambiguous.
+KEY_HEADINGS = [{"key"}, {"path", "filepath", "imagepath"}, {"file", "filename", "image", "imagename"}]
+LABEL_HEADINGS = [{"label", "labels"}, {"class", "classname", "category"}, {"name"}]
+
+
+def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
+    """Labels by row of the dataset. Empty labels, and images that failed to embed, are passed over."""
+    finder = _KeyFinder(dataset)
+
+    def is_bare_pair(row: Row) -> bool:
+        return len(row.cells) == 2 and bool(finder.matches(row.cells[0]))
+
+    def is_header(row: Row) -> bool:
+        return sum(map(bool, row.cells)) > 1 and any(
+            group.intersection(row.headings) for group in KEY_HEADINGS
+        )
+
+    rows = read_rows(path, is_header)
+    if rows:
+        header, *rows = rows
+    else:
+        # With no header nothing marks the start, so no row may be taken for a title and dropped.
+        header = Row("", ["key", "label"])
+        rows = read_rows(path, lambda row: len(row.cells) == 2)
+        if not rows or not is_bare_pair(rows[0]):
+            raise InputError(f"{path} has no header that names the images' column; start it with: key,label")
+    key_column, label_column = _columns(header)
+
+    labels: dict[int, tuple[str, Row]] = {}
+    for row in rows:
+        if any(row.cells[len(header.cells) :]):
+            raise InputError(
+                f"There are more cells in {row.place} than columns; put text with commas in quotes."
+            )
+        label = unescape_cell(row.cell(label_column))
+        if not label or row.headings == header.headings or (number := finder.find(row, key_column)) is None:
+            continue
+        earlier, earlier_row = labels.setdefault(number, (label, row))
+        if earlier != label:
+            raise InputError(
+                f"{dataset.keys[number]} is '{earlier}' in {earlier_row.place} "
+                f"but '{label}' in {row.place}; keep one."
+            )
+    if not labels:
+        raise InputError(
+            f"{path} holds no labels; give it a row with a key and a label for each known image."
+        )
+    _refuse_lookalikes(list(labels.values()))
+    return {number: label for number, (label, _) in sorted(labels.items())}
+
+
+def _columns(header: Row) -> tuple[int, int]:
+    key = _column(header, KEY_HEADINGS)
+    label = _column(header, LABEL_HEADINGS)
+    others = [column for column, cell in enumerate(header.cells) if cell and column != key]
+    if key is None or (label is None and len(others) != 1):
+        raise InputError(f"No column in {header.place} is clearly the label; call that column 'label'.")
+    return key, others[0] if label is None else label
+
+
+def _column(header: Row, ranked_headings: list[set[str]]) -> int | None:
+    for group in ranked_headings:
+        columns = [column for column, heading in enumerate(header.headings) if heading in group]
+        if len(columns) > 1:
+            first, second = (header.cells[column] for column in columns[:2])
+            raise InputError(f"'{first}' and '{second}' in {header.place} mean the same; rename one of them.")
+        if columns:
+            return columns[0]
+    return None
+
+
+def _refuse_lookalikes(labels: list[tuple[str, Row]]) -> None:
+    spellings: dict[str, tuple[str, Row]] = {}
+    for label, row in labels:
+        other, other_row = spellings.setdefault(" ".join(_loose(label).split()), (label, row))
+        if other != label:
+            raise InputError(
+                f"'{other}' in {other_row.place} and '{label}' in {row.place} differ only in case or "
+                "spacing; spell them alike if they are one class, and apart if they are two."
+            )
+
+
+def _loose(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+class _KeyFinder:
+    """Finds an image by its key, its path, or a tail of its key that no other image shares."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._keys = [*dataset.keys, *(failure.key for failure in dataset.failures)]
+        self._exact = {key: number for number, key in enumerate(self._keys)}
+
+    def find(self, row: Row, column: int) -> int | None:
+        """The image's row, or None if it failed to embed."""
+        text = row.cell(column)
+        matches = self.matches(text)
+        if not matches:
+            raise InputError(
+                f"'{text}' in {row.place} is no image of '{self._dataset.name}', "
+                f"whose keys look like '{self._keys[0]}'; correct or remove it."
+            )
+        if len(matches) > 1:
+            first, second = (self._keys[number] for number in matches[:2])
+            raise InputError(f"'{text}' in {row.place} could be {first} or {second}; write the whole key.")
+        return matches[0] if matches[0] < len(self._dataset) else None
+
+    def matches(self, text: str) -> list[int]:
+        for spelling in (text, unescape_cell(text)):
+            if spelling in self._exact:
+                return [self._exact[spelling]]
+        path = os.path.normpath(unescape_cell(text).replace("\\", "/")).replace(os.sep, "/")
+        if (source := self._dataset.source) is not None:
+            if Path(path).is_absolute():
+                path = (Path(path).parent.resolve() / Path(path).name).as_posix()
+                path = path.removeprefix(f"{source.as_posix()}/")
+            elif _loose(path) not in self._by_tail:
+                path = f"/{path}".rpartition(f"/{source.name}/")[2].removeprefix("/")
+        return [self._exact[path]] if path in self._exact else self._by_tail.get(_loose(path), [])
+
+    @cached_property
+    def _by_tail(self) -> dict[str, list[int]]:
+        by_tail = defaultdict(list)
+        for number, key in enumerate(self._keys):
+            parts = _loose(key).split("/")
+            for start in range(len(parts)):
+                by_tail["/".join(parts[start:])].append(number)
+        return dict(by_tail)

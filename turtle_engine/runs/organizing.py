@@ -1,0 +1,93 @@
+"""Sorting a run's images into one folder per cluster."""
+
+import itertools
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from embedstore import InputError, Progress, Store
+from embedstore.images.decoding import UnreadableImageError
+from embedstore.images.folder import Failure
+from embedstore.outputs import check_output_folder, output_folder
+from embedstore.store.datasets import as_name
+from turtle_engine.runs.run import Run
+
+OUTPUT_KIND = "organized"
+
+
+@dataclass(frozen=True)
+class Organized:
+    """`folders` gives the number of images in each; `skipped` have changed or gone since the run."""
+
+    folders: dict[str, int]
+    skipped: list[Failure]
+
+
+def organize(
+    run: str | Path | Run, out: str | Path, *, copy: bool = False, store: Store | None = None
+) -> Organized:
+    """Fills `out` with links to the images, or with copies. The originals are never touched."""
+    run, out = Run.open(run), Path(out)
+    store = store or Store(run.store)
+    dataset = run.open_dataset(store)
+    if dataset.source is not None and not dataset.source.is_dir():
+        dataset = replace(dataset, source=store.dataset(dataset.name).source)  # it may have been moved
+    if dataset.source is None:
+        raise InputError(
+            f"The dataset '{dataset.name}' was imported as vectors and has no images to organize."
+        )
+    if not dataset.source.is_dir():
+        raise InputError(
+            f"{dataset.source} is gone; if it moved, run `embedstore embed NEW --name {dataset.name}`."
+        )
+    if out.resolve().is_relative_to(dataset.source):
+        raise InputError(
+            f"{out} lies inside {dataset.source}, whose images it would double; choose another --out."
+        )
+
+    digits = len(str(run.n_clusters - 1))
+    folders = [
+        f"{c.cluster:0{digits}}" + ("" if c.name_source == "number" else f"-{as_name(c.name)}")
+        for c in run.clusters
+    ]
+    sizes, skipped = dict.fromkeys(folders, 0), []
+    taken: set[str] = set()
+    # An earlier copy may be replaced only once its original has been seen.
+    copies = {
+        checksum: name
+        for name, checksum in check_output_folder(out, OUTPUT_KIND)
+        if not (out / name).is_symlink()
+    }
+    with output_folder(out, OUTPUT_KIND) as staging:
+        for row, cluster in enumerate(run.clusters_of(dataset)):
+            try:
+                data = dataset.image_bytes(row)
+            except UnreadableImageError as error:
+                skipped.append(Failure(dataset.keys[row], str(error)))
+                continue
+            copies.pop(dataset.table["hash"][row].as_py().hex(), None)
+            original = dataset.image_path(row)
+            target = staging / _free_name(Path(folders[cluster], original.name), row, taken)
+            target.parent.mkdir(exist_ok=True)
+            if copy:
+                target.write_bytes(data)
+            else:
+                target.symlink_to(original)
+            sizes[folders[cluster]] += 1
+            store.on_progress(Progress("Organizing", row + 1, len(dataset)))
+        if copies:
+            raise InputError(
+                f"{out / min(copies.values())} may be the only copy of its image; choose another --out."
+            )
+        if len(skipped) == len(dataset):
+            raise InputError(
+                f"None of the images in {dataset.source} is as the run saw it; run `discover` again."
+            )
+    return Organized(sizes, skipped)
+
+
+def _free_name(path: Path, row: int, taken: set[str]) -> Path:
+    """Ignores case, as many file systems do."""
+    others = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(row))
+    free = next(name for name in itertools.chain([path], others) if str(name).casefold() not in taken)
+    taken.add(str(free).casefold())
+    return free
