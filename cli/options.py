@@ -1,0 +1,56 @@
+"""The arguments and options that commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from embedstore.errors import InputError
+
+if TYPE_CHECKING:
+    from embedstore import Store
+
+Data = Annotated[str, Argument(metavar="DATA", help="A folder of images, or a dataset's name.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `discover` wrote.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")]
+StorePath = Annotated[
+    Path | None,
+    Option(
+        "--store", envvar="EMBEDSTORE_HOME", show_default="your data folder", help="Where vectors are kept."
+    ),
+]
+Device = Annotated[str | None, Option(show_default="the best present", help="cpu, cuda, cuda:N or mps.")]
+Models = Annotated[
+    list[str] | None,
+    Option(
+        "--model", "-m", help="A name from `models`, open_clip:ARCH/TAG, timm:NAME or a folder. Repeatable."
+    ),
+]
+Preset = Annotated[
+    str | None,
+    Option(help="A set of models: default (clip-vit-b32, dinov2-s) or paper (clip-vit-l14, dinov2-g)."),
+]
+BatchSize = Annotated[int | None, Option(min=1, metavar="N", help="Images in one forward pass.")]
+
+
+def chosen_models(models: list[str] | None, preset: str | None) -> list[str] | None:
+    from embedstore.backbones.catalogue import preset_models
+
+    if models and preset:
+        raise InputError("--model and --preset both choose the models; give only one.")
+    return preset_models(preset) if preset else models
+
+
+@contextmanager
+def open_store(
+    path: str | Path | None, device: str | None = None, batch_size: int | None = None
+) -> Iterator["Store"]:
+    """A store whose progress shows on stderr until the block ends."""
+    from cli.progress import progress_display
+    from embedstore import Store
+
+    with progress_display() as on_progress:
+        yield Store(path, device=device, batch_size=batch_size, on_progress=on_progress)

@@ -1,0 +1,188 @@
+"""Commands that fill the store and look after it."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from cli.options import BatchSize, Data, Device, Json, Models, Preset, StorePath, chosen_models, open_store
+from cli.terminal import complain, print_json, print_table, report_skipped, say
+from embedstore.errors import InputError
+
+if TYPE_CHECKING:
+    from embedstore import Dataset
+
+PANEL = "The store"
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=PANEL)
+def embed(
+    source: Annotated[str, Argument(metavar="SOURCE", help="A folder of images.")],
+    name: Annotated[str | None, Option(show_default="the folder's", help="The dataset's name.")] = None,
+    models: Models = None,
+    preset: Preset = None,
+    batch_size: BatchSize = None,
+    device: Device = None,
+    store_path: StorePath = None,
+    as_json: Json = False,
+) -> None:
+    """Compute the vectors that the store lacks.
+
+    embedstore embed photos/ --model dinov2-b
+    """
+    with open_store(store_path, device, batch_size) as store:
+        dataset = store.embed(source, chosen_models(models, preset), name=name)
+    skipped = report_skipped(dataset.failures)
+    counts = asdict(dataset.counts) if dataset.counts else {}
+    if as_json:
+        return print_json(_about(dataset) | counts | {"skipped": skipped})
+    say(describe_counts(counts))
+    say(f"Next: embedstore discover {shlex.quote(dataset.name)} --out run/")
+
+
+@app.command("import", rich_help_panel=PANEL)
+def import_(
+    file: Annotated[Path, Argument(metavar="FILE", help="A .npy array with one row per image.")],
+    name: Annotated[str, Option(help="The dataset's name. Import again under it to add a second space.")],
+    space: Annotated[str, Option(help="A name for these vectors, which --model then takes.")],
+    store_path: StorePath = None,
+    as_json: Json = False,
+) -> None:
+    """Take in vectors that were computed elsewhere.
+
+    embedstore import clip.npy --name birds --space my-clip
+    """
+    with open_store(store_path) as store:
+        dataset = store.import_vectors(file, name=name, space=space)
+    if as_json:
+        return print_json(_about(dataset))
+    say(f"Imported {len(dataset):,} rows into '{dataset.name}' as '{space}'. Keys are row numbers.")
+    say(f"Next: embedstore discover {shlex.quote(dataset.name)} --out run/")
+
+
+@app.command(rich_help_panel=PANEL)
+def export(
+    data: Data,
+    out: Annotated[
+        Path, Option(help="A .parquet file, or a .npy file with its keys in a .keys.csv beside it.")
+    ],
+    models: Annotated[
+        list[str] | None, Option("--model", "-m", show_default="the first", help="The space to write.")
+    ] = None,
+    device: Device = None,
+    store_path: StorePath = None,
+    as_json: Json = False,
+) -> None:
+    """Write the vectors of one space to a file.
+
+    embedstore export photos --model dinov2-s --out vectors.parquet
+    """
+    if models and len(models) > 1:
+        raise InputError("A file holds one space; give one --model, and export again for the next.")
+    with open_store(store_path, device) as store:
+        result = store.export(data, out, models[0] if models else None)
+    skipped = report_skipped(result.skipped)
+    if as_json:
+        return print_json(
+            {"rows": result.rows, "space": result.space.to_json(), "files": result.files, "skipped": skipped}
+        )
+    say(f"Wrote {result.rows:,} vectors of {result.space.name} to {' and '.join(map(str, result.files))}.")
+
+
+@app.command("ls", rich_help_panel=PANEL)
+def list_datasets(store_path: StorePath = None, as_json: Json = False) -> None:
+    """List the datasets."""
+    with open_store(store_path) as store:
+        datasets = store.datasets()
+    if as_json:
+        return print_json({"store": store.path, "datasets": [_about(dataset) for dataset in datasets]})
+    if not datasets:
+        return say(f"{store.path} has no datasets yet. Next: embedstore embed FOLDER")
+    print_table(
+        ["dataset", "version", "rows", "spaces", "source"],
+        [
+            [d.name, d.version, len(d), ", ".join(s.name for s in d.spaces), d.source or "imported"]
+            for d in datasets
+        ],
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def info(
+    name: Annotated[str | None, Argument(metavar="[DATASET]", help="Without it, the whole store.")] = None,
+    store_path: StorePath = None,
+    as_json: Json = False,
+) -> None:
+    """Describe the store's spaces, or one dataset."""
+    from rich.filesize import decimal
+
+    with open_store(store_path) as store:
+        dataset = None if name is None else store.dataset(name)
+        usage = [row for row in store.usage() if dataset is None or row.space in dataset.spaces]
+    spaces = [
+        row.space.to_json() | {"vectors": row.vectors, "segments": row.segments, "bytes": row.bytes}
+        for row in usage
+    ]
+    about = {} if dataset is None else _about(dataset) | {"skipped": report_skipped(dataset.failures)}
+    if as_json:
+        return print_json(
+            {"store": store.path, "format_version": store.format_version} | about | {"spaces": spaces}
+        )
+    say(f"Store {store.path}, format version {store.format_version}")
+    if dataset is not None:
+        origin = dataset.source or "an import"
+        say(f"Dataset {dataset.name}, version {dataset.version}: {len(dataset):,} rows from {origin}")
+    print_table(
+        ["space", "id", "shape", "vectors in store", "segments", "size"],
+        [
+            [u.space.name, u.space.id, list(u.space.shape), u.vectors, u.segments, decimal(u.bytes)]
+            for u in usage
+        ],
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def models(store_path: StorePath = None, as_json: Json = False) -> None:
+    """List the models that have a short name."""
+    from embedstore.backbones.catalogue import catalogue, preset_models
+
+    entries, defaults = catalogue().values(), preset_models()
+    if as_json:
+        return print_json(
+            {"models": [asdict(entry) | {"default": entry.name in defaults} for entry in entries]}
+        )
+    print_table(
+        ["model", "width", "pixels", "weights", ""],
+        [[e.name, e.width, e.size, e.repository, "default" if e.name in defaults else ""] for e in entries],
+    )
+    say("--model also takes open_clip:ARCH/TAG, timm:NAME or a local folder.")
+
+
+@app.command(rich_help_panel=PANEL)
+def verify(store_path: StorePath = None, as_json: Json = False) -> None:
+    """Check every stored file against its checksum. Exits with 1 on damage."""
+    with open_store(store_path) as store:
+        result = store.verify()
+    for problem in result.problems:
+        complain(problem)
+    if as_json:
+        print_json({"ok": result.ok} | asdict(result))
+    else:
+        verdict = "all sound" if result.ok else f"{len(result.problems):,} damaged"
+        say(f"Checked {result.vectors:,} vectors and {result.datasets:,} datasets: {verdict}.")
+    raise typer.Exit(0 if result.ok else 1)
+
+
+def describe_counts(counts: dict[str, int]) -> str:
+    return "{images:,} images, {failed:,} skipped; {computed:,} vectors computed, {cached:,} cached.".format(
+        **counts
+    )
+
+
+def _about(dataset: "Dataset") -> dict[str, Any]:
+    about = {"name": dataset.name, "version": dataset.version, "rows": len(dataset), "source": dataset.source}
+    return about | {"spaces": [space.to_json() for space in dataset.spaces]}
