@@ -74,17 +74,21 @@ class KeyTable:
         return self._keys[np.argsort(self._rows)]
 
     def find(self, wanted: Keys, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which of `wanted` are here, and at which rows. Sorted fingerprints are searched fastest."""
-        asked = np.arange(len(wanted))
-        at = np.searchsorted(self._fingerprints, fingerprints)
-        found, rows = [asked[:0]], [self._rows[:0]]
-        while len(asked):  # a second round happens only when fingerprints collide
-            alike = at < len(self._rows)
-            alike &= self._fingerprints.take(at, mode="clip") == fingerprints[asked]
-            asked, at = asked[alike], at[alike]
-            held, sought = self._keys[at], wanted[asked]
-            same = (held.items == sought.items).all(axis=1) & (held.views == sought.views)
-            found.append(asked[same])
-            rows.append(self._rows[at[same]])
-            asked, at = asked[~same], at[~same] + 1
-        return np.concatenate(found), np.concatenate(rows)
+        """Which of `wanted` are here, and at which rows. They must be sorted by `fingerprints`."""
+        # Searching for the shorter list in the longer keeps many keys in many segments from going quadratic.
+        if len(wanted) <= len(self._rows):
+            asked, at = _equal_pairs(fingerprints, self._fingerprints)
+        else:
+            at, asked = _equal_pairs(self._fingerprints, fingerprints)
+        held, sought = self._keys[at], wanted[asked]
+        same = (held.items == sought.items).all(axis=1) & (held.views == sought.views)
+        return asked[same], self._rows[at[same]]
+
+
+def _equal_pairs(needles: np.ndarray, sorted_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every (i, j) with needles[i] == sorted_values[j]."""
+    starts = np.searchsorted(sorted_values, needles)
+    hits = np.flatnonzero(sorted_values.take(starts, mode="clip") == needles)
+    counts = np.searchsorted(sorted_values, needles[hits], side="right") - starts[hits]
+    within_run = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.repeat(hits, counts), np.repeat(starts[hits], counts) + within_run

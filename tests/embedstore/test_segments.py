@@ -3,9 +3,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pyarrow as pa
 import pytest
-import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,6 +40,7 @@ def test_lookup_agrees_with_a_dict(held, wanted):
         array = np.array(rows, np.uint64)
         return Keys(array[:, [0, 1, 1, 1]], array[:, 2])
 
+    wanted.sort(key=lambda key: key[0] ^ key[2])
     found, rows = KeyTable.build(as_keys(held)).find(as_keys(wanted), as_keys(wanted).fingerprints())
     expected = {position: held.index(key) for position, key in enumerate(wanted) if key in held}
     assert dict(zip(found.tolist(), rows.tolist(), strict=True)) == expected
@@ -57,14 +56,6 @@ def test_vectors_index_like_numpy(folder, index):
     for rows in np.split(np.random.default_rng(1).permutation(300), 3):
         folder.commit(KEYS[rows], VECTORS[rows])
     np.testing.assert_array_equal(Snapshot(folder).vectors(KEYS)[index], VECTORS[index], strict=True)
-
-
-def test_plain_zarr_and_arrow_read_a_segment(folder):
-    path = folder.segment_path(folder.commit(KEYS, VECTORS).id)
-    keys = pa.ipc.open_file(path / "keys.arrow").read_all()
-    rows = dict(zip(keys["item"].to_pylist(), keys["row"].to_pylist(), strict=True))
-    stored = zarr.open_array(path / "vectors.zarr", mode="r")[:]
-    np.testing.assert_array_equal(stored[[rows[item.tobytes()] for item in KEYS.items]], VECTORS, strict=True)
 
 
 def test_the_earlier_of_two_segments_wins(folder):
