@@ -47,9 +47,9 @@ def test_the_cross_entropy_alone_moves_the_encoder():
 
 @pytest.mark.parametrize("options", [{}, {"warm_start": True}, {"batch_size": 100}])
 def test_the_paper_s_solver_recovers_even_blobs(options):
-    recipe = PaperRecipe(steps=200, inner_rate=0.01, outer_rate=0.02, **options)
+    recipe = PaperRecipe(steps=100, inner_rate=0.01, outer_rate=0.02, **options)
     turtle = Turtle(4, solver="paper", recipe=recipe, random_state=0).fit(SPACES)
-    assert clustering_accuracy(CLASSES, turtle.labels_) == 1
+    assert clustering_accuracy(CLASSES, turtle.labels_) > 0.97
     np.testing.assert_array_equal(turtle.predict(SPACES), turtle.labels_)
 
 

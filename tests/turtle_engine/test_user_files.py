@@ -98,7 +98,7 @@ def test_any_text_gives_labels_or_a_message(dataset, pieces):
     [
         ("names.txt", "\ufeffsea lion\r\n\r\n oak \r\nsea lion\r\n"),
         ("names.csv", '"sea lion",\n"oak",\n'),
-        ("names.csv", "Names\nsea lion\noak"),
+        ("names.csv", "Names\nsea\xa0lion\noak"),
         ("names.csv", "Our list\nid;Name\n1;sea lion\n2;oak\n"),
     ],
 )

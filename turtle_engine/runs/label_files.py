@@ -8,7 +8,7 @@ from pathlib import Path
 
 from embedstore import Dataset, InputError
 from embedstore.tables import unescape_cell
-from turtle_engine.runs.user_tables import Row, read_rows
+from turtle_engine.runs.user_tables import Row, class_name, read_rows
 
 # Within each list, an earlier group outranks a later one; two columns of one group are ambiguous.
 KEY_HEADINGS = [{"key"}, {"path", "filepath", "imagepath"}, {"file", "filename", "image", "imagename"}]
@@ -44,7 +44,7 @@ def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
             raise InputError(
                 f"There are more cells in {row.place} than columns; put text with commas in quotes."
             )
-        label = unescape_cell(row.cell(label_column))
+        label = class_name(row.cell(label_column))
         if not label or row.headings == header.headings or (number := finder.find(row, key_column)) is None:
             continue
         earlier, earlier_row = labels.setdefault(number, (label, row))
@@ -84,11 +84,11 @@ def _column(header: Row, ranked_headings: list[set[str]]) -> int | None:
 def _refuse_lookalikes(labels: list[tuple[str, Row]]) -> None:
     spellings: dict[str, tuple[str, Row]] = {}
     for label, row in labels:
-        other, other_row = spellings.setdefault(" ".join(_loose(label).split()), (label, row))
+        other, other_row = spellings.setdefault(label.casefold(), (label, row))
         if other != label:
             raise InputError(
-                f"'{other}' in {other_row.place} and '{label}' in {row.place} differ only in case or "
-                "spacing; spell them alike if they are one class, and apart if they are two."
+                f"'{other}' in {other_row.place} and '{label}' in {row.place} differ only in case; "
+                "spell them alike if they are one class, and apart if they are two."
             )
 
 

@@ -9,8 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from embedstore import InputError, Space, Store
 from embedstore.arrays import unit_length
-from embedstore.tables import unescape_cell
-from turtle_engine.runs.user_tables import Row, read_rows, read_text
+from turtle_engine.runs.user_tables import Row, class_name, read_rows, read_text
 
 PROMPTS = (
     "a photo of a {}.",
@@ -52,8 +51,8 @@ def read_names(path: Path) -> list[str]:
             raise InputError(f"No column of {path} is clearly the names; call that column 'name'.")
         names = ["".join(row.cells).strip(";|\t") for row in rows]
     else:
-        names = [line.strip() for line in read_text(path).splitlines()]
-    names = list(dict.fromkeys(unescape_cell(name) for name in names if name))
+        names = read_text(path).splitlines()
+    names = list(dict.fromkeys(filter(None, map(class_name, names))))
     if not 2 <= len(names) <= MAX_NAMES:
         raise InputError(
             f"{path} holds {len(names):,} names; give from 2 to {MAX_NAMES:,}, one on each line."

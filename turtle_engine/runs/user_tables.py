@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embedstore.errors import InputError
+from embedstore.tables import unescape_cell
 
 MAX_TABLE_BYTES = 256 * 2**20
 SEPARATORS = ",\t;|"
@@ -30,6 +32,11 @@ class Row:
     def headings(self) -> list[str]:
         """The cells without case, spaces or punctuation."""
         return ["".join(filter(str.isalnum, cell.casefold())) for cell in self.cells]
+
+
+def class_name(cell: str) -> str:
+    """A class's name, without the differences that nobody can see: kinds of space, and of accent."""
+    return " ".join(unicodedata.normalize("NFC", unescape_cell(cell.strip())).split())
 
 
 def read_text(path: Path) -> str:
