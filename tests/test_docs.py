@@ -1,0 +1,33 @@
+"""The examples in the documentation run as they are printed."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from turtle_engine.runs.job_files import read_jobs
+
+ROOT = Path(__file__).parents[1]
+
+
+def example(page, language="python"):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)[1]
+
+
+def test_the_readme_s_python(photos):
+    for path in sorted(photos.rglob("*.png"))[12:]:
+        path.unlink()
+    exec(example("README.md"), names := {})
+    assert len(names["labels"]) == 12 and set(names["labels"]) == set(range(10))
+
+
+def test_reading_a_store_without_embedstore(store, photos, tiny_vit):
+    dataset = store.embed(photos, tiny_vit)
+    exec(example("docs/store-format.md"), names := {})
+    vectors = names["read_vectors"](store.path, "photos")
+    np.testing.assert_array_equal([vectors[key] for key in dataset.keys], dataset.vectors())
+
+
+def test_the_job_file():
+    Path("jobs.toml").write_text(example("docs/runs.md", "toml"))
+    assert len(read_jobs(Path("jobs.toml"))[0]) == 2 * (2 * 2 * 3 + 1)
