@@ -20,3 +20,8 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
     """float32 rows of length one. A zero row stays zero."""
     vectors = vectors.astype(np.float32)
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)
+
+
+def finite_rows(vectors: np.ndarray) -> np.ndarray:
+    """Which rows hold neither NaN nor infinity."""
+    return np.isfinite(vectors).reshape(len(vectors), -1).all(axis=1)

@@ -1,12 +1,15 @@
 """Running an image network: uint8 pixels in, float16 vectors out, on any device."""
 
+import logging
+import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import nn
 
-from embedstore.backbones.lean_vit import make_lean
+from embedstore.arrays import finite_rows
+from embedstore.backbones.lean_vit import LeanStack, make_lean
 from embedstore.errors import EmbedstoreError
 from embedstore.spaces import Preprocessing
 
@@ -14,6 +17,9 @@ from embedstore.spaces import Preprocessing
 MEAN_COSINE = 0.999
 WORST_COSINE = 0.995
 TRIAL_IMAGES = 4
+
+_log = logging.getLogger(__name__)
+_loading = threading.Lock()  # timm builds models under global settings
 
 
 class Encoder:
@@ -23,13 +29,11 @@ class Encoder:
         self, network: nn.Module, recipe: Preprocessing, device: torch.device, max_batch: int
     ) -> None:
         self.device = device
-        self.dtype = torch.float32
         self.max_batch = max_batch
         self._network = network.to(device)
-        mean, std = (
-            torch.tensor(values, device=device)[:, None, None] for values in (recipe.mean, recipe.std)
-        )
-        self._scale, self._shift = 1 / (255 * std), -mean / std
+        self._input_dtype = torch.float32
+        mean, std = (torch.tensor(values)[:, None, None] for values in (recipe.mean, recipe.std))
+        self._scale, self._shift = (1 / (255 * std)).to(device), (-mean / std).to(device)
 
     def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """Each image is (height, width, 3)."""
@@ -48,8 +52,9 @@ class Encoder:
     def lower_precision(self, dtype: torch.dtype, trial: Sequence[np.ndarray]) -> bool:
         """Casts the weights once, which autocast would do for every batch. False if the vectors suffered."""
         exact = torch.from_numpy(self(trial)).flatten(1).float()
-        self._network.to(dtype)
-        self.dtype = dtype
+        stack = next((part for part in self._network.modules() if isinstance(part, LeanStack)), None)
+        (self._network if stack is None else stack).to(dtype)
+        self._input_dtype = dtype if stack is None else torch.float32
         cosines = torch.cosine_similarity(exact, torch.from_numpy(self(trial)).flatten(1).float())
         return bool(cosines.mean() >= MEAN_COSINE and cosines.min() >= WORST_COSINE)
 
@@ -60,32 +65,58 @@ class Encoder:
         pixels = torch.empty((len(images), *images[0].shape), dtype=torch.uint8, pin_memory=pinned)
         np.stack(images, out=pixels.numpy())
         pixels = pixels.to(self.device, non_blocking=pinned).permute(0, 3, 1, 2)
-        inputs = (pixels * self._scale).add_(self._shift).to(self.dtype)
+        inputs = (pixels * self._scale).add_(self._shift).to(self._input_dtype)
         return self._network(inputs).to(torch.float16).cpu().numpy()
 
 
-def tuned_encoder(
-    load: Callable[[], nn.Module],
-    recipe: Preprocessing,
-    images: Sequence[np.ndarray],
-    *,
-    device: torch.device,
-    dtype: torch.dtype,
-    max_batch: int,
-) -> Encoder:
-    """An encoder in `dtype`, or in float32 if this network's vectors of `images` do not survive that."""
+class TunedEncoder:
+    """Loads its network on first use, and runs it in `dtype` wherever the vectors survive that.
 
-    def exact() -> Encoder:
+    A network that fails the trial runs in float32, and so does any image that overflows.
+    """
+
+    def __init__(
+        self,
+        load: Callable[[], nn.Module],
+        recipe: Preprocessing,
+        device: torch.device,
+        dtype: torch.dtype,
+        max_batch: int,
+    ) -> None:
+        self.dtype = dtype
+        self._new_encoder = lambda: Encoder(make_lean(load()), recipe, device, max_batch)
+        self._device = device
+        self._encoders: dict[torch.dtype, Encoder] = {}
+
+    def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        vectors = self._encoder(self.dtype, images)(images)
+        overflowed = np.flatnonzero(~finite_rows(vectors)).tolist()
+        if overflowed and self.dtype != torch.float32:
+            vectors[overflowed] = self._encoder(torch.float32, images)([images[row] for row in overflowed])
+        return vectors
+
+    def _encoder(self, dtype: torch.dtype, images: Sequence[np.ndarray]) -> Encoder:
+        with _loading:
+            if self.dtype not in self._encoders and self.dtype != torch.float32:
+                self._try_lower_precision(images[:TRIAL_IMAGES])
+            dtype = dtype if dtype in self._encoders else torch.float32
+            if dtype not in self._encoders:
+                self._encoders[dtype] = self._load()
+            return self._encoders[dtype]
+
+    def _try_lower_precision(self, trial: Sequence[np.ndarray]) -> None:
+        encoder = self._load()
+        if encoder.lower_precision(self.dtype, trial):
+            self._encoders[self.dtype] = encoder
+        else:
+            _log.warning("A model's vectors are not exact enough in %s, so it runs in float32.", self.dtype)
+            self.dtype = torch.float32
+
+    def _load(self) -> Encoder:
         try:
-            return Encoder(make_lean(load()), recipe, device, max_batch)
+            return self._new_encoder()
         except torch.OutOfMemoryError:
-            raise _too_small(device) from None
-
-    encoder = exact()
-    if dtype == torch.float32 or encoder.lower_precision(dtype, images[:TRIAL_IMAGES]):
-        return encoder
-    del encoder
-    return exact()
+            raise _too_small(self._device) from None
 
 
 def _too_small(device: torch.device) -> EmbedstoreError:

@@ -44,9 +44,15 @@ class LeanBlock(nn.Module):
         return tokens
 
 
-class _Contiguous(nn.Module):
+class LeanStack(nn.Sequential):
+    """The blocks, in a precision of their own.
+
+    They are nearly all of the work. The stem stays in float32, as flat images lose most when it is rounded.
+    """
+
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return tokens.contiguous()
+        inner = tokens.to(next(self.parameters()).dtype).contiguous()
+        return super().forward(inner).to(tokens.dtype)
 
 
 def make_lean(network: Any) -> nn.Module:
@@ -61,12 +67,10 @@ def make_lean(network: Any) -> nn.Module:
     return network
 
 
-def _stack(
-    blocks: nn.Sequential, convert: Callable[..., LeanBlock], pools_class_token: bool
-) -> nn.Sequential:
+def _stack(blocks: nn.Sequential, convert: Callable[..., LeanBlock], pools_class_token: bool) -> LeanStack:
     lean = [convert(block) for block in blocks]
     lean[-1].class_token_only = pools_class_token  # nothing reads the other tokens after the last block
-    return nn.Sequential(_Contiguous(), *lean)
+    return LeanStack(*lean)
 
 
 def _is_plain_clip(block: nn.Module) -> bool:

@@ -44,7 +44,7 @@ class HubFile:
             cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
             raise MissingWeightsError(
                 f"Cannot get {self.name} of {self.repository} from Hugging Face ({cause}); "
-                "check the connection, or give --model a local folder that holds the weights."
+                "check the connection, or copy the hub's cache, ~/.cache/huggingface, from another machine."
             ) from error
 
 

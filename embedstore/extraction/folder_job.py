@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from embedstore.arrays import finite_rows
 from embedstore.errors import InputError
 from embedstore.extraction.hashing import FolderHashes
 from embedstore.extraction.pipeline import Batch, Target, Task, extract
@@ -92,7 +93,7 @@ class FolderJob:
 
     def _keep(self, batch: Batch, vectors: np.ndarray, writer: Writer) -> None:
         space, view = batch.target
-        finite = np.isfinite(vectors).reshape(len(vectors), -1).all(axis=1)
+        finite = finite_rows(vectors)
         keys = Keys.of(items_from_digests(task.hash for task in batch.tasks), view.id)
         writer.add(keys[finite], vectors[finite])
         self._computed += int(finite.sum())

@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 import numpy as np
 import torch
 
-from embedstore.backbones.encoder import Encoder, tuned_encoder
+from embedstore.backbones.encoder import TunedEncoder
 from embedstore.backbones.networks import load_network
 from embedstore.devices import fastest_dtype, resolve_device
 from embedstore.parallel import map_ahead
@@ -28,7 +28,7 @@ GPU_BATCH = 256
 
 
 class Lanes:
-    """Loads each model when its first batch arrives."""
+    """Each model is loaded by the lane that gets its first batch: only lanes ever touch the device."""
 
     def __init__(self, device: str | None, batch_size: int | None) -> None:
         self._device = resolve_device(device)
@@ -37,7 +37,7 @@ class Lanes:
         self._threads = torch.get_num_threads()
         lanes = max(n for n in range(1, MAX_CPU_LANES + 1) if self._threads % n == 0)
         self._count = lanes if on_cpu else 2 if self._device.type == "cuda" else 1
-        self._encoders: dict[Space, Encoder] = {}
+        self._encoders: dict[Space, TunedEncoder] = {}
         self._lane = threading.local()
         self._pool = ThreadPoolExecutor(self._count, "lane", self._start_lane)
 
@@ -52,21 +52,17 @@ class Lanes:
         self, batches: Iterable[tuple[Space, Sequence[np.ndarray], Tag]]
     ) -> Iterator[tuple[Tag, np.ndarray]]:
         """Each batch's tag and vectors, in order."""
-        work = ((self._encoder(space, images), images, tag) for space, images, tag in batches)
+        work = ((self._encoder(space), images, tag) for space, images, tag in batches)
         return map_ahead(self._pool, self._run, work, 2 * self._count)
 
-    def _encoder(self, space: Space, images: Sequence[np.ndarray]) -> Encoder:
+    def _encoder(self, space: Space) -> TunedEncoder:
         if space not in self._encoders:
-            self._encoders[space] = tuned_encoder(
+            load, recipe, dtype = (
                 partial(load_network, space),
                 space.network.preprocessing,
-                images,
-                device=self._device,
-                dtype=fastest_dtype(self._device),
-                max_batch=self.batch_size,
+                fastest_dtype(self._device),
             )
-            if self._device.type == "cuda":
-                torch.cuda.synchronize(self._device)  # the lanes' streams do not wait for the default one
+            self._encoders[space] = TunedEncoder(load, recipe, self._device, dtype, self.batch_size)
         return self._encoders[space]
 
     def _start_lane(self) -> None:
@@ -74,7 +70,7 @@ class Lanes:
         torch.set_num_threads(max(1, self._threads // self._count))
         self._lane.stream = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
 
-    def _run(self, work: tuple[Encoder, Sequence[np.ndarray], Tag]) -> tuple[Tag, np.ndarray]:
+    def _run(self, work: tuple[TunedEncoder, Sequence[np.ndarray], Tag]) -> tuple[Tag, np.ndarray]:
         encoder, images, tag = work
         with torch.cuda.stream(self._lane.stream) if self._lane.stream is not None else nullcontext():
             return tag, encoder(images)

@@ -17,7 +17,7 @@ from sklearn.datasets import load_sample_images
 
 from embedstore import EmbedstoreError, InputError, Store
 from embedstore.backbones.catalogue import catalogue
-from embedstore.backbones.encoder import Encoder, tuned_encoder
+from embedstore.backbones.encoder import Encoder, TunedEncoder
 from embedstore.backbones.lean_vit import LeanBlock, make_lean
 from embedstore.backbones.networks import build_network
 from embedstore.extraction import lanes
@@ -33,7 +33,9 @@ PIXELS = list(np.random.default_rng(0).integers(0, 256, (21, 4, 4, 3), np.uint8)
 def photographs(tmp_path):
     china, flower = map(Image.fromarray, load_sample_images().images)
     (tmp_path / "real").mkdir()
-    for number, image in enumerate([china, flower.crop((200, 0, 451, 427)), china.resize((67, 31))]):
+    for number, image in enumerate(
+        [china, flower.crop((200, 0, 451, 427)), china.resize((67, 31)), Image.new("RGB", (9, 9), "white")]
+    ):
         image.save(tmp_path / "real" / f"{number}.png")
     return tmp_path / "real"
 
@@ -55,7 +57,9 @@ def cosines(first, second):
 
 
 @pytest.mark.parametrize("name", ["clip-vit-b32", "dinov2-s", "timm:resnet18.a1_in1k"])
-def test_real_weights_give_the_libraries_vectors_in_each_precision(name, tmp_path, photographs, monkeypatch):
+def test_real_weights_give_the_libraries_vectors_in_each_precision(
+    name, tmp_path, photographs, monkeypatch, caplog
+):
     model, transform = usual_way(name)
     with torch.inference_mode():
         expected = model.eval()(
@@ -71,6 +75,7 @@ def test_real_weights_give_the_libraries_vectors_in_each_precision(name, tmp_pat
     np.testing.assert_allclose(np.linalg.norm(exact, axis=1), expected.norm(dim=1), rtol=0.005)
     half = cosines(embedded(torch.bfloat16), expected)
     assert half.mean() >= 0.999 and half.min() >= 0.995
+    assert "resnet" in name or "float32" not in caplog.text
 
 
 def test_an_open_clip_name_gets_the_activation_of_its_weights(store):
@@ -164,10 +169,22 @@ def test_a_network_that_suffers_in_half_precision_stays_in_float32():
         def forward(self, images):
             return super().forward(images) + 100 - 100
 
-    def dtype_for(network):
-        return tuned_encoder(network, TINY, PIXELS, device=CPU, dtype=torch.bfloat16, max_batch=8).dtype
+    for network, dtype in ((torch.nn.Flatten, torch.bfloat16), (Delicate, torch.float32)):
+        encoder = TunedEncoder(network, TINY, CPU, torch.bfloat16, max_batch=8)
+        assert cosines(encoder(PIXELS), Encoder(network(), TINY, CPU, 8)(PIXELS)).min() > 0.9999
+        assert encoder.dtype == dtype
 
-    assert (dtype_for(torch.nn.Flatten), dtype_for(Delicate)) == (torch.bfloat16, torch.float32)
+
+def test_an_image_that_overflows_in_half_precision_is_redone_in_float32():
+    class Loud(torch.nn.Flatten):
+        def forward(self, images):
+            rows = super().forward(images)
+            return rows * (rows.mean(1, keepdim=True).exp() ** 12 / 1e5)
+
+    images = [*PIXELS, np.full((4, 4, 3), 255, np.uint8)]
+    encoder = TunedEncoder(Loud, TINY, CPU, torch.float16, max_batch=8)
+    assert encoder(images)[-1] == pytest.approx(np.exp(12) / 1e5, rel=0.01)
+    assert encoder.dtype == torch.float16
 
 
 @pytest.mark.parametrize("model", ["tiny_vit", "tiny_clip"])
@@ -196,7 +213,7 @@ def test_offline_without_weights_says_what_to_do(photos, tmp_path):
     command = [sys.executable, "-m", "cli", "embed", photos]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 2
-    assert "local folder" in result.stderr and "Traceback" not in result.stderr
+    assert "copy the hub's cache" in result.stderr and "Traceback" not in result.stderr
 
 
 @pytest.mark.gpu
@@ -219,3 +236,11 @@ def test_the_batch_backs_off_on_a_real_gpu():
 
     encoder = Encoder(Greedy(), TINY, torch.device("cuda"), max_batch=16)
     assert len(encoder(PIXELS)) == len(PIXELS) and encoder.max_batch <= 4
+
+
+@pytest.mark.gpu
+def test_gpu_text_vectors_match_the_cpu_s(tmp_path, tiny_clip):
+    on_cpu, on_gpu = (
+        Store(tmp_path / d, device=d).embed_texts(["a cat", "two dogs"], tiny_clip) for d in ("cpu", "cuda")
+    )
+    assert cosines(on_cpu, on_gpu).min() >= 0.999
