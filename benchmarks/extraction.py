@@ -26,7 +26,7 @@ from embedstore.backbones.catalogue import catalogue, preset_models
 from embedstore.backbones.encoder import Encoder
 from embedstore.backbones.lean_vit import make_lean
 from embedstore.backbones.networks import load_network
-from embedstore.backbones.weights import MissingWeightsError, weights_file
+from embedstore.backbones.weights import HubFile, MissingWeightsError, weights_file
 from embedstore.devices import fastest_dtype, resolve_device
 from embedstore.images.decoding import decode_image
 from embedstore.images.folder import list_images
@@ -73,6 +73,8 @@ def choose_models(folder, random_weights):
         try:
             for entry in (CLIP, DINO):
                 weights_file(entry.space(entry.revision))
+                HubFile(entry.repository, "main", entry.file).fetch()  # the usual loop pins no revision
+            HubFile(CLIP.repository, "main", "open_clip_config.json").fetch()
             return [CLIP.name, DINO.name], [f"hf-hub:{CLIP.repository}", DINO.architecture]
         except MissingWeightsError:
             pass

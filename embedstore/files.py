@@ -10,6 +10,11 @@ from pathlib import Path
 from typing import Any
 
 
+def user_path(path: str | Path) -> Path:
+    """Expands ~, which a shell leaves alone in --out=~/run. Unlike Path's method, this never raises."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -38,7 +43,8 @@ def published(path: Path, *, replace: bool = False) -> Iterator[Path]:
     Unless `replace` is set this is create-only: the loser of a race gets FileExistsError.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{secrets.token_hex(8)}.partial")
+    # Absolute, or Arrow takes a relative path with a colon for a URL.
+    draft = path.absolute().with_name(f".{secrets.token_hex(8)}.partial")
     try:
         yield draft
         sync(draft)

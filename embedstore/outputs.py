@@ -64,7 +64,7 @@ def output_folder(folder: Path, kind: str) -> Iterator[Path]:
     """Yields an empty folder to fill, whose files then replace those of `folder`."""
     check_output_folder(folder, kind)
     folder.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=folder))
+    staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=folder.absolute()))
     try:
         yield staging
         old = check_output_folder(folder, kind)

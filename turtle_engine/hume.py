@@ -41,7 +41,7 @@ def hume_labels(
     *,
     seed: int,
     device: torch.device,
-    recipe: HumeRecipe = HumeRecipe(),  # noqa: B008
+    recipe: HumeRecipe = HumeRecipe(),
 ) -> np.ndarray:
     """The last space defines the labels and the first judges them. Needs n_clusters <= the last's width."""
     generator = torch.Generator().manual_seed(seed)

@@ -13,8 +13,7 @@ from sklearn.model_selection import KFold
 from embedstore.arrays import Rows
 from embedstore.progress import OnProgress, Progress, ignore_progress
 from turtle_engine.baselines import linear_probe
-
-Head = tuple[torch.Tensor, torch.Tensor]  # weight (clusters, width) and bias (clusters,)
+from turtle_engine.encoder import Head
 
 GRID_RATES = (1e-2, 5e-3, 1e-3, 5e-4, 1e-4)
 FOLDS = 10

@@ -40,7 +40,7 @@ def describe_local(local: LocalModel, identity: str) -> Space:
             backbone = Backbone(
                 "timm", "local", identity, _timm_preprocessing(record), _timm_quick_gelu(record)
             )
-    return replace(_with_shape(Space(folder, (), backbone, folder=folder)), name="local", folder=None)
+    return _with_shape(Space(folder, (), backbone, folder=folder))
 
 
 def _open_clip_backbone(model: str) -> Backbone:

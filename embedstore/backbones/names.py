@@ -1,6 +1,7 @@
 """From what the user calls a model to its space, without importing torch where that can be helped."""
 
 import difflib
+import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from embedstore.backbones.catalogue import catalogue
 from embedstore.backbones.weights import LocalModel, current_revision
 from embedstore.errors import InputError
-from embedstore.files import content_id, create_json
+from embedstore.files import content_id, create_json, published, user_path
 from embedstore.images.folder import printable
 from embedstore.spaces import Space
 from embedstore.store.layout import Layout, read_record
@@ -17,7 +18,7 @@ from embedstore.store.layout import Layout, read_record
 def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
     """`model` is a catalogue name, `open_clip:ARCH/TAG`, `timm:NAME` or a local folder."""
     if isinstance(model, Space):
-        return model
+        return _where_last_seen(model, layout)
     name = str(model)
     if isinstance(model, str) and (entry := catalogue().get(name)):
         if entry.revision:
@@ -25,12 +26,16 @@ def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
         return _pinned(layout, name, lambda: entry.space(current_revision(entry.repository, entry.file)))
     if name.startswith(("open_clip:", "timm:")):
         return _pinned(layout, name, lambda: _describe_registered(name))
-    if name and Path(name).expanduser().is_dir():
-        folder = Path(name).expanduser().resolve()
+    if name and user_path(name).is_dir():
+        folder = user_path(name).resolve()
         local = LocalModel.find(folder)
         identity = local.identity()
         space = _pinned(layout, identity, lambda: _describe_local(local, identity))
-        return replace(space, name=printable(name), folder=str(folder))
+        if space.folder != str(folder):
+            space = replace(space, folder=str(folder))
+            with published(_pin_path(layout, identity), replace=True) as draft:
+                draft.write_text(json.dumps(space.to_json()), encoding="utf-8")
+        return replace(space, name=printable(name))
 
     close = (
         [name.replace("/", ":", 1)]
@@ -46,12 +51,23 @@ def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
 
 def _pinned(layout: Layout, name: str, describe: Callable[[], Space]) -> Space:
     """The store remembers what a name first meant, so a push to the hub cannot empty the cache."""
-    path = layout.models / f"{content_id(name)}.json"
+    path = _pin_path(layout, name)
     if not path.exists():
         space = describe()
         layout.create()
         create_json(path, space.to_json())
-    return Space.from_json(read_record(path))
+    return read_record(path, Space.from_json, "delete it")
+
+
+def _where_last_seen(space: Space, layout: Layout) -> Space:
+    """Lets an old run or dataset find local weights that have moved, once the new folder has been used."""
+    if space.folder is None or Path(space.folder).is_dir():
+        return space
+    return replace(space, folder=_pinned(layout, space.network.weights, lambda: space).folder)
+
+
+def _pin_path(layout: Layout, name: str) -> Path:
+    return layout.models / f"{content_id(name)}.json"
 
 
 def _describe_registered(name: str) -> Space:

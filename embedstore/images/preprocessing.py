@@ -24,7 +24,7 @@ def preprocess(image: Image.Image, recipe: Preprocessing) -> np.ndarray:
     height, width = recipe.size
     resized_height, resized_width = _resized_shape(image.height, image.width, recipe)
 
-    if recipe.fit == "inside":
+    if resized_height < height or resized_width < width:
         canvas = Image.new("RGB", (width, height), recipe.fill)
         corner = (width - resized_width) // 2, (height - resized_height) // 2
         canvas.paste(image.resize((resized_width, resized_height), resample), corner)

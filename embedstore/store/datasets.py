@@ -4,8 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -58,6 +57,7 @@ class Dataset:
     source: Path | None
     spaces: tuple[Space, ...]
     fingerprint: str
+    checksums: dict[str, str] = field(repr=False)  # of each imported array, by space id
     failures_file: str | None = field(repr=False)
     counts: EmbedCounts | None = None
 
@@ -93,6 +93,10 @@ class Dataset:
         held = ", ".join(space.name for space in self.spaces)
         name = model.name if isinstance(model, Space) else model
         raise InputError(f"The dataset '{self.name}' has no vectors of '{name}'; it has {held}.")
+
+    def content(self, spaces: Sequence[Space]) -> str:
+        """Changes whenever the keys, or their vectors in these spaces, do."""
+        return content_id([self.fingerprint, [[space.id, self.checksums.get(space.id)] for space in spaces]])
 
     def vectors(self, model: str | Space | None = None, view: View = WHOLE_IMAGE) -> Vectors:
         """A lazy array, aligned with `keys`."""
@@ -147,27 +151,34 @@ def save_dataset(
     name: str,
     table: pa.Table,
     *,
+    after: Dataset | None,
     source: Path | None,
     spaces: Sequence[Space],
     failures: Sequence[Failure] = (),
-) -> Dataset:
-    """Adds a version, unless the latest says the same."""
+    checksums: Mapping[str, str] | None = None,
+) -> Dataset | None:
+    """Adds the version that follows `after`, unless that says the same.
+
+    None means that another writer added it first: look at theirs and try again.
+    """
     layout.create()
     about = {
         "source": source and str(source),
         "spaces": [space.to_json() for space in spaces],
         "fingerprint": fingerprint_of(table),
         "failures": _save_failures(layout.datasets / name, failures),
+        "checksums": checksums or {},
     }
-    metadata = json.dumps(about).encode()
-    while True:
-        version = max(versions(layout, name), default=0)
-        if version and _read_footer(_version_path(layout, name, version))[1] == metadata:
-            return _open(layout, name, version)
-        with suppress(FileExistsError):  # another writer took this number
-            path = _version_path(layout, name, version + 1)
-            _write_table(table.replace_schema_metadata({_METADATA_KEY: metadata}), path)
-            return _open(layout, name, version + 1)
+    metadata, version = json.dumps(about).encode(), after.version if after else 0
+    if after and _read_footer(_version_path(layout, name, version))[1] == metadata:
+        return after
+    try:
+        _write_table(
+            table.replace_schema_metadata({_METADATA_KEY: metadata}), _version_path(layout, name, version + 1)
+        )
+    except FileExistsError:
+        return None
+    return _open(layout, name, version + 1)
 
 
 def fingerprint_of(table: pa.Table) -> str:
@@ -187,7 +198,17 @@ def _open(layout: Layout, name: str, version: int) -> Dataset:
         about = json.loads(metadata)
         spaces = tuple(Space.from_json(record) for record in about["spaces"])
         source = about["source"] and Path(about["source"])
-        return Dataset(layout, name, version, rows, source, spaces, about["fingerprint"], about["failures"])
+        return Dataset(
+            layout,
+            name,
+            version,
+            rows,
+            source,
+            spaces,
+            about["fingerprint"],
+            about["checksums"],
+            about["failures"],
+        )
     except (ValueError, KeyError, TypeError) as error:
         raise _damaged(path) from error
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from embedstore.arrays import Rows
+from embedstore.arrays import Rows, finite_rows
 from embedstore.errors import InputError
 from embedstore.outputs import check_output_file, output_file
 from embedstore.progress import OnProgress, Progress
@@ -31,34 +31,23 @@ def import_npy(layout: Layout, file: Path, name: str, space_name: str, on_progre
         raise InputError("The space needs a name, such as that of the model that made the vectors.")
     array = _open_npy(file)
     space = Space(space_name, array.shape[1:], dtype=array.dtype.name, imported_as=space_name)
-    earlier = find_dataset(layout, check_name(name))
-    if earlier and (earlier.source or len(earlier) != len(array)):
-        held = (
-            f"the images of {earlier.source}"
-            if earlier.source
-            else f"{len(earlier):,} rows, not {len(array):,}"
-        )
-        raise InputError(f"The dataset '{name}' holds {held}; choose another --name.")
-    spaces = earlier.spaces if earlier else ()
-    taken = InputError(
-        f"The dataset '{name}' has other vectors of '{space_name}'; choose another --name or --space."
-    )
-    if any(other.name == space_name and other != space for other in spaces):
-        raise taken
+    _joinable(layout, check_name(name), space, len(array))
 
     # Nothing is written until the whole file has passed.
     keys = Keys.of(_imported_ids(name, len(array)))
     folder = SpaceFolder(layout, space)
-    snapshot = Snapshot(folder)
+    snapshot, checksum = Snapshot(folder), hashlib.sha256()
     present = snapshot.holds(keys)
     for block in _blocks(array):
-        finite = np.isfinite(array[block]).reshape(len(present[block]), -1).all(axis=1)
+        rows, held = np.ascontiguousarray(array[block], space.dtype), present[block]
+        finite = finite_rows(rows)
         if not finite.all():
             raise InputError(
                 f"Row {block.start + finite.argmin()} of {file} holds NaN or infinity; remove it."
             )
-        if not np.array_equal(snapshot.vectors(keys[block][present[block]])[:], array[block][present[block]]):
-            raise taken
+        if not np.array_equal(snapshot.vectors(keys[block][held])[:], rows[held]):
+            raise _taken(name, space)
+        checksum.update(rows.data)
 
     with Writer(folder) as writer:
         for block in _blocks(array):
@@ -67,7 +56,36 @@ def import_npy(layout: Layout, file: Path, name: str, space_name: str, on_progre
 
     columns = [pa.array(np.arange(len(keys))).cast(pa.string()), items_to_arrow(keys.items)]
     table = pa.table([*columns, pa.nulls(len(keys)), pa.nulls(len(keys))], schema=SCHEMA)
-    return save_dataset(layout, name, table, source=None, spaces=list(dict.fromkeys([*spaces, space])))
+    while True:
+        earlier = _joinable(layout, name, space, len(array))
+        spaces = list(dict.fromkeys([*(earlier.spaces if earlier else ()), space]))
+        checksums = dict(earlier.checksums if earlier else {})
+        if checksums.setdefault(space.id, checksum.hexdigest()) != checksum.hexdigest():
+            raise _taken(name, space)
+        if dataset := save_dataset(
+            layout, name, table, after=earlier, source=None, spaces=spaces, checksums=checksums
+        ):
+            return dataset
+
+
+def _joinable(layout: Layout, name: str, space: Space, n_rows: int) -> Dataset | None:
+    """The dataset of that name, if there is one. It must have room for this space."""
+    earlier = find_dataset(layout, name)
+    if earlier and (earlier.source or len(earlier) != n_rows):
+        held = (
+            f"the images of {earlier.source}" if earlier.source else f"{len(earlier):,} rows, not {n_rows:,}"
+        )
+        raise InputError(f"The dataset '{name}' holds {held}; choose another --name.")
+    if earlier and any(other.name == space.name and other != space for other in earlier.spaces):
+        raise _taken(name, space)
+    return earlier
+
+
+def _taken(name: str, space: Space) -> InputError:
+    return InputError(
+        f"An earlier import, finished or not, put other vectors under '{name}' and '{space.name}'; "
+        "choose another --name or --space."
+    )
 
 
 def check_export_path(out: Path) -> list[Path]:

@@ -2,15 +2,18 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import platformdirs
 
 from embedstore.errors import DamagedStoreError, InputError
-from embedstore.files import create_json
+from embedstore.files import create_json, user_path
 
 FORMAT_VERSION = 1
+
+Record = TypeVar("Record")
 
 
 def default_root() -> Path:
@@ -24,18 +27,18 @@ def refuse_newer(what: str, version: int, known: int) -> None:
         )
 
 
-def read_record(path: Path) -> Any:
+def read_record(path: Path, parse: Callable[[Any], Record], cure: str) -> Record:
     try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise DamagedStoreError(f"{path} is damaged: {error}") from error
+        return parse(json.loads(path.read_bytes()))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedStoreError(f"{path} is damaged; {cure}.") from error
 
 
 class Layout:
     """Opening checks the format and writes nothing; `create` comes before the first write."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root.expanduser().resolve()
+        self.root = user_path(root).resolve()
         self.spaces = self.root / "spaces"
         self.views = self.root / "views"
         self.datasets = self.root / "datasets"
@@ -45,11 +48,12 @@ class Layout:
         self._marker = self.root / "store.json"
 
         # Listed before the marker is looked for: a store being created right now gets its marker first.
-        occupied = self.root.is_file() or any(self.root.glob("[!.]*"))
+        occupied = self.root.is_file() or any(path.name != "lost+found" for path in self.root.glob("[!.]*"))
         if self._marker.exists():
-            refuse_newer(
-                f"The store {self.root}", read_record(self._marker)["format_version"], FORMAT_VERSION
+            version = read_record(
+                self._marker, lambda r: int(r["format_version"]), "restore it from a backup"
             )
+            refuse_newer(f"The store {self.root}", version, FORMAT_VERSION)
         elif occupied:
             raise InputError(
                 f"{self.root} is neither a store nor an empty folder; choose another for --store."

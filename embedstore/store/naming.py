@@ -3,20 +3,37 @@
 import itertools
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from embedstore.errors import InputError
+from embedstore.files import user_path
 from embedstore.store.datasets import Dataset, as_name, check_name, dataset_names, find_dataset
 from embedstore.store.layout import Layout
 
 DATASET_PREFIX = "dataset:"
 
 
-def name_for_folder(layout: Layout, folder: Path, chosen: str | None) -> str:
-    """A name never passes from one folder to another while the first still exists."""
+def name_for_folder(
+    layout: Layout, folder: Path, chosen: str | None, hashes: pa.ChunkedArray | None = None
+) -> str:
+    """A name passes to another folder only when the first is gone.
+
+    Unless the name was chosen, some of the folder's `hashes` must also show that it is the same one, moved.
+    """
 
     def holder(name: str) -> Dataset | None:
         dataset = find_dataset(layout, name)
-        free = dataset is None or dataset.source == folder or (dataset.source and not dataset.source.exists())
-        return None if free else dataset
+        if dataset is None or dataset.source == folder:
+            return None
+        if dataset.source is None or dataset.source.exists():
+            return dataset
+        moved = (
+            chosen
+            or hashes is None
+            or pc.any(pc.is_in(hashes, dataset.table["hash"].combine_chunks())).as_py()
+        )
+        return None if moved else dataset
 
     if chosen is not None:
         if other := holder(check_name(chosen)):
@@ -39,7 +56,7 @@ def dataset_named(layout: Layout, data: str | Path) -> Dataset | None:
     dataset = find_dataset(layout, data.removeprefix(DATASET_PREFIX))
     if data.startswith(DATASET_PREFIX) and dataset is not None:
         return dataset
-    path = Path(data).expanduser()
+    path = user_path(data)
     if not data or (dataset is None and not path.exists()):
         raise InputError(
             f"'{data}' is neither a folder nor a dataset in {layout.root}; `embedstore ls` lists those."

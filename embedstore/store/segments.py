@@ -1,5 +1,6 @@
 """Immutable segments and their commit records, in the folder of one space."""
 
+import math
 import secrets
 import shutil
 import time
@@ -72,9 +73,12 @@ class SpaceFolder:
                     raise
 
     def open(self, commit: Commit) -> Segment:
-        keys = pa.ipc.open_file(self._map(commit, "keys.arrow")).read_all()
+        try:
+            keys = KeyTable(pa.ipc.open_file(self._map(commit, "keys.arrow")).read_all())
+        except (pa.ArrowException, KeyError) as error:
+            raise _damaged(self.segment_path(commit.id) / "keys.arrow", "is damaged") from error
         vectors = np.frombuffer(self._map(commit, self._chunk), np.dtype(self.space.dtype).newbyteorder("<"))
-        return Segment(KeyTable(keys), vectors.reshape(commit.rows, *self.space.shape))
+        return Segment(keys, vectors.reshape(commit.rows, *self.space.shape))
 
     def commit(self, keys: Keys, vectors: np.ndarray, replaces: Sequence[Commit] = ()) -> Commit:
         """Writes a segment. It exists from the moment that its record does."""
@@ -112,9 +116,26 @@ class SpaceFolder:
     def _commits(self) -> list[Commit]:
         while True:
             try:
-                return [_read_commit(path) for path in sorted((self.path / "commits").glob("*.json"))]
+                return [self._read_commit(path) for path in sorted((self.path / "commits").glob("*.json"))]
             except FileNotFoundError:
                 continue  # swept between listing and reading
+
+    def _read_commit(self, path: Path) -> Commit:
+        def parse(record: dict[str, Any]) -> Commit:
+            commit = Commit(**record)
+            row_bytes = math.prod(self.space.shape) * np.dtype(self.space.dtype).itemsize
+            complete = all(
+                commit.files[name].keys() == {"bytes", "sha256"} for name in {*commit.files, "keys.arrow"}
+            )
+            if (
+                commit.id != path.stem
+                or not complete
+                or commit.files[self._chunk]["bytes"] != commit.rows * row_bytes
+            ):
+                raise ValueError("the record contradicts itself")
+            return commit
+
+        return read_record(path, parse, "delete it to drop its vectors, then embed or import them again")
 
     def _map(self, commit: Commit, name: str) -> pa.Buffer:
         """Arrow's maps, unlike numpy's, hold no file descriptor open."""
@@ -126,14 +147,11 @@ class SpaceFolder:
             problem = "has the wrong size"
         except FileNotFoundError:
             problem = "is missing"
-        raise DamagedStoreError(f"{path} {problem}; run `embedstore verify` to see the damage and its cure.")
+        raise _damaged(path, problem)
 
 
-def _read_commit(path: Path) -> Commit:
-    try:
-        return Commit(**read_record(path))
-    except TypeError as error:
-        raise DamagedStoreError(f"{path} is damaged: it is not a commit record.") from error
+def _damaged(path: Path, problem: str) -> DamagedStoreError:
+    return DamagedStoreError(f"{path} {problem}; run `embedstore verify` to see the damage and its cure.")
 
 
 def _write_segment(folder: Path, keys: Keys, vectors: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from embedstore.errors import InputError
 from embedstore.extraction.folder_job import FolderJob
 from embedstore.extraction.pipeline import Target
 from embedstore.extraction.texts import embed_texts
-from embedstore.files import create_json
+from embedstore.files import create_json, user_path
 from embedstore.images.folder import Failure
 from embedstore.progress import OnProgress, ignore_progress
 from embedstore.spaces import Space
@@ -63,7 +63,7 @@ class Store:
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"The batch size must be at least 1, not {batch_size}.")
-        self._layout = Layout(Path(path) if path else default_root())
+        self._layout = Layout(user_path(path) if path else default_root())
         self.path = self._layout.root
         self.format_version = FORMAT_VERSION
         self.device = device
@@ -87,8 +87,8 @@ class Store:
         """
         if not str(source):
             raise InputError("The source is an empty string; give a folder of images.")
-        folder = Path(source).expanduser().resolve()
-        name = name_for_folder(self._layout, folder, name)
+        folder = user_path(source).resolve()
+        earlier = find_dataset(self._layout, name_for_folder(self._layout, folder, name))
         spaces = self._resolve(_as_list(models) or preset_models())
         for space in spaces:
             if space.backbone is None:
@@ -96,7 +96,6 @@ class Store:
                     f"'{space.name}' was imported and cannot embed images; import their vectors too."
                 )
 
-        earlier = find_dataset(self._layout, name)
         targets = [Target(space, view) for space in spaces for view in dict.fromkeys([WHOLE_IMAGE, *views])]
         job = FolderJob(self._layout, folder, targets, earlier.failures if earlier else [], self.on_progress)
         for view in views:
@@ -104,18 +103,20 @@ class Store:
             create_json(self._layout.views / f"{view.id:016x}.json", view.to_json())
         table, failures, counts = job.run(self.device, self.batch_size)
 
-        # The dataset keeps each earlier space that still covers all of its rows.
-        keys = Keys.of(items_from_arrow(table["hash"]))
-        names = {space.name for space in spaces}
-        kept = [
-            space
-            for space in (earlier.spaces if earlier else ())
-            if space in spaces
-            or (space.name not in names and Snapshot(SpaceFolder(self._layout, space)).holds(keys).all())
-        ]
-        recorded = list(dict.fromkeys([*kept, *spaces]))
-        dataset = save_dataset(self._layout, name, table, source=folder, spaces=recorded, failures=failures)
-        return replace(dataset, spaces=tuple(spaces), counts=counts)
+        while True:  # chosen afresh, as another process may have used the name meanwhile
+            final_name = name_for_folder(self._layout, folder, name, table["hash"])
+            earlier = find_dataset(self._layout, final_name)
+            covering = self._still_covering(earlier, spaces, Keys.of(items_from_arrow(table["hash"])))
+            if dataset := save_dataset(
+                self._layout,
+                final_name,
+                table,
+                after=earlier,
+                source=folder,
+                spaces=covering,
+                failures=failures,
+            ):
+                return replace(dataset, spaces=tuple(spaces), counts=counts)
 
     def load(self, data: Data, models: Model | Sequence[Model] | None = None) -> Dataset:
         """A folder or a dataset's name, with `spaces` just those of `models`; what is missing is embedded.
@@ -144,13 +145,18 @@ class Store:
 
     def import_vectors(self, file: str | Path, *, name: str, space: str) -> Dataset:
         """Takes in a .npy array. Keys are row numbers; a second space for the same `name` joins by them."""
-        return import_npy(self._layout, Path(file), name, space, self.on_progress)
+        return import_npy(self._layout, user_path(file), name, space, self.on_progress)
 
     def export(self, data: Data, out: str | Path, model: Model | None = None) -> Export:
         """Writes the vectors of one space (default: the first) to a .parquet or .npy file."""
-        check_export_path(Path(out))
+        check_export_path(user_path(out))
+        if model is None and not isinstance(data, Dataset) and dataset_named(self._layout, data) is None:
+            known = find_dataset(self._layout, name_for_folder(self._layout, user_path(data).resolve(), None))
+            model = (
+                known.spaces[0] if known else preset_models()[0]
+            )  # one space is written, so one is embedded
         dataset = self.load(data, model)
-        files = export_vectors(dataset, dataset.space(), Path(out))
+        files = export_vectors(dataset, dataset.space(), user_path(out))
         return Export(dataset.space(), len(dataset), files, dataset.failures)
 
     def dataset(self, name: str, version: int | None = None) -> Dataset:
@@ -187,6 +193,17 @@ class Store:
         """Where the demo may keep its images."""
         self._layout.create()
         return self._layout.samples
+
+    def _still_covering(self, earlier: Dataset | None, embedded: list[Space], keys: Keys) -> list[Space]:
+        """The spaces just embedded, and those of the earlier version that hold all the rows too."""
+        names = {space.name for space in embedded}
+        kept = [
+            space
+            for space in (earlier.spaces if earlier else ())
+            if space in embedded
+            or (space.name not in names and Snapshot(SpaceFolder(self._layout, space)).holds(keys).all())
+        ]
+        return list({space.id: space for space in [*kept, *embedded]}.values())
 
     def _resolve(self, models: Sequence[Model]) -> list[Space]:
         return list(dict.fromkeys(resolve_model(model, self._layout) for model in models))

@@ -64,10 +64,10 @@ def verify_store(layout: Layout, on_progress: OnProgress) -> Verification:
 def read_space(layout: Layout, space_id: str) -> Space:
     path = layout.spaces / space_id / "space.json"
     try:
-        space = Space.from_json(read_record(path))
+        space = read_record(path, Space.from_json, "restore it from a backup")
         if space.id == space_id:
             return space
-    except (FileNotFoundError, KeyError, TypeError):
+    except FileNotFoundError:
         pass
     raise DamagedStoreError(f"{path} is missing or no longer describes its space; restore it from a backup.")
 

@@ -25,6 +25,7 @@ class Writer:
         self._tiers: list[list[Commit]] = []
 
     def __enter__(self) -> Self:
+        self._folder.sweep()
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:

@@ -133,12 +133,14 @@ def test_organize_links_or_copies_and_loses_no_namesake(cli, discover, photos, p
     assert "did not write" in cli.refused("organize", "run", "--out", "run")
 
 
-def test_organize_never_drops_copies_that_are_the_last(cli, discover, photos):
+def test_organize_never_drops_copies_that_are_the_last(cli, discover, photos, tiny_vit):
     discover()
     cli.json("organize", "run", "--out", "sorted", "--copy")
     shutil.rmtree(photos / "red")
     assert "only copy" in cli.refused("organize", "run", "--out", "sorted")
-    assert len(list(Path("sorted").glob("*/*"))) == 36
+    cli.json("discover", "sorted/0", "-k", 2, "-m", tiny_vit, "--out", "finer")
+    assert "inside" in cli.refused("organize", "finer", "--out", "sorted")
+    assert sum(not path.is_symlink() for path in Path("sorted").glob("*/*")) == 36
 
 
 def test_organize_follows_a_moved_folder(cli, discover, photos, tiny_vit):
@@ -261,7 +263,7 @@ def test_bad_input_is_refused_before_any_work(cli, photos, store, arguments, cau
 
 
 def test_more_clusters_than_images_keeps_the_vectors(cli, photos, tiny_vit):
-    assert "fewer distinct rows" in cli.refused("discover", photos, "-k", 37, "-m", tiny_vit, "--out", "run")
+    assert "there are 36" in cli.refused("discover", photos, "-k", 37, "-m", tiny_vit, "--out", "run")
     assert not Path("run").exists() and cli.json("embed", photos, "-m", tiny_vit)["computed"] == 0
 
 
@@ -271,3 +273,22 @@ def test_a_newer_or_damaged_run_is_refused(cli, discover, photos):
     assert "model.safetensors" in cli.refused("predict", "run", photos, "--out", "a.parquet")
     Path("run/run.json").write_text('{"format_version": 2}')
     assert "format version 2" in cli.refused("evaluate", "run")
+
+
+@pytest.mark.parametrize("out", ["run-18:10", "~/run"])
+def test_odd_places_for_the_run(cli, blobs, tmp_path, monkeypatch, out):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    cli.json("discover", "blobs", "-k", 4, f"--out={out}")
+    cli.json("predict", out, "blobs", f"--out={out}-2/labels.parquet")
+    assert Path(out).expanduser().joinpath("run.json").is_file() and not Path("~").exists()
+
+
+def test_other_vectors_under_the_same_name_are_not_taken_for_the_run_s(cli, blobs, store):
+    Path("jobs.toml").write_text('data = "blobs"\nk = 4')
+    cli.json("discover", "--jobs", "jobs.toml")
+    shutil.rmtree(store.path)
+    np.save("blobs.npy", np.load("blobs.npy")[::-1])
+    cli.json("import", "blobs.npy", "--name", "blobs", "--space", "mine")
+    assert cli.json("discover", "--jobs", "jobs.toml")["jobs"][0]["status"] == "done"
+    cli.json("import", "blobs.npy", "--name", "blobs", "--space", "second")
+    assert cli.json("discover", "--jobs", "jobs.toml")["jobs"][0]["status"] == "kept"

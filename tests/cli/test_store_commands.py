@@ -158,3 +158,21 @@ def test_the_cure_that_verify_names_works(cli, store, photos, tiny_vit):
     Path(cli("verify").err.partition("delete ")[2].partition(" to drop")[0]).unlink()
     assert cli.json("embed", photos, "-m", tiny_vit)["computed"] == 36
     assert cli.json("verify")["ok"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "old", "new"),
+    [
+        ("commits/*.json", b'"rows": 50', b'"rows": 51'),
+        ("commits/*.json", b"keys.arrow", b"keys.arrox"),
+        ("commits/*.json", b"sha256", b"sha257"),
+        ("keys.arrow", b"ARROW1", b"ARROW0"),
+        ("store.json", b"format", b"fermat"),
+    ],
+)
+def test_damaged_records_get_a_message(cli, store, pattern, old, new):
+    import_array(cli)
+    path = next(store.path.rglob(pattern))
+    path.write_bytes(path.read_bytes().replace(old, new))
+    for outcome in (cli("verify"), cli("export", "mine", "--out", "out.npy")):
+        assert outcome.status == 1 and path.name in outcome.err

@@ -196,3 +196,38 @@ def test_a_dataset_gains_spaces_on_demand_and_outlives_its_folder(store, photos,
     shutil.rmtree(photos)
     assert [space.shape for space in store.load("mine").spaces] == [(48,), (24,)]
     assert store.load("mine", tiny_clip).vectors().shape == (36, 24)
+
+
+def test_a_name_passes_to_a_moved_folder_but_not_to_a_stranger(store, tmp_path, tiny_vit, paint):
+    paint("usb/pics/1.png", "red")
+    store.embed("usb/pics", tiny_vit)
+    (tmp_path / "usb").rename("disk")
+    paint("home/pics/1.png", "blue")
+    assert [store.embed(folder, tiny_vit).name for folder in ("home/pics", "disk/pics")] == ["pics-2", "pics"]
+
+
+def test_overlapping_commands_lose_nothing_of_each_other(store, tiny_vit, paint):
+    def interrupted_by(other):
+        waiting = [other]
+        return Store(on_progress=lambda _: waiting and waiting.pop()())
+
+    paint("a/train/1.png", "red")
+    paint("b/train/1.png", "blue")
+    assert (
+        interrupted_by(lambda: store.embed("b/train", tiny_vit)).embed("a/train", tiny_vit).name == "train-2"
+    )
+
+    np.save("rows.npy", np.eye(3))
+    slow = interrupted_by(lambda: store.import_vectors("rows.npy", name="rows", space="one"))
+    assert [space.name for space in slow.import_vectors("rows.npy", name="rows", space="two").spaces] == [
+        "one",
+        "two",
+    ]
+
+
+def test_a_moved_local_model_is_found_again(store, tmp_path, photos, tiny_vit, paint):
+    space = store.embed(photos, shutil.copytree(tiny_vit, "old")).space()
+    (tmp_path / "old").rename("new")
+    store.embed(photos, "new")
+    paint(photos / "extra.png", seed=50)
+    assert store.embed(photos, space).counts.computed == 1

@@ -87,3 +87,11 @@ def test_each_baseline_labels_rows_that_it_never_saw():
         == 1
     )
     np.testing.assert_array_equal(linear_probe(train, CLASSES[:180], test), CLASSES[180:])
+
+
+@pytest.mark.gpu
+def test_the_paper_s_solver_and_hume_on_a_gpu():
+    recipe = PaperRecipe(steps=100, inner_rate=0.01, outer_rate=0.02)
+    by_paper = Turtle(4, solver="paper", recipe=recipe, random_state=0, device="cuda").fit_predict(SPACES)
+    by_hume = hume_labels(SPACES, 4, SPACES, seed=0, device=torch.device("cuda"))
+    assert min(clustering_accuracy(CLASSES, by_paper), clustering_accuracy(CLASSES, by_hume)) > 0.97

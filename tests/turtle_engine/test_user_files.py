@@ -62,7 +62,11 @@ def test_parquet_labels_with_gaps_and_our_own_escapes(dataset):
     [
         ("", "no header"),
         ("typo.png,cat\na/1.png,dog\n", "no header"),
-        ("key,label\n", "holds no labels"),
+        ("a/1.png,Smith, J\na/twin.png,dog\n", "no header"),
+        ("key,label\na/1.png,#N/A\n", "holds no labels"),
+        ("key,label\na/1.png,NA\n", "a gap or a class"),
+        ("key,label\na/1.png,1\na/twin.png,1.0\n", "differ only in case or form"),
+        ("file,name,species\na/1.png,Tom,cat\n", "call that column 'label'"),
         ("key,colour,size\na/1.png,red,3\n", "call that column 'label'"),
         ("key,label,Label\na/1.png,a,b\n", "mean the same"),
         ("key,label\n\na/9.png,cat\n", "'a/9.png' in line 3"),
@@ -107,6 +111,8 @@ def test_names_read_the_same_however_they_were_saved(name, text):
 
 
 def test_unclear_names_are_refused():
+    with pytest.raises(InputError, match=r"'label' in line 2 .* a name or a header"):
+        read_names(saved("box\nlabel\ncan\njar", "names.txt"))
     with pytest.raises(InputError, match="one on each line"):
         read_names(saved("cat, dog, bird", "names.txt"))
     with pytest.raises(InputError, match="call that column 'name'"):
@@ -125,7 +131,7 @@ def test_a_job_file_is_a_grid_with_defaults_and_stable_names():
     first += '[[job]]\ndata = ["photos", "mine"]\nmodels = [["a"], ["a", "b"]]\n'
     jobs, out = read_jobs(saved(first + '[[job]]\ndata = "mine"\nk = 9\n', "plans/jobs.toml"))
     assert (out, len(jobs), len({job.name for job in jobs})) == (Path("plans/runs"), 9, 9)
-    assert {job.data for job in jobs} == {Path("plans/photos"), "mine"}
+    assert {job.data for job in jobs} == {Path("plans/photos"), "dataset:mine"}
     assert (jobs[-1].k, jobs[-1].models) == (9, ["clip-vit-l14", "dinov2-g"])
     assert read_jobs(saved(first, "plans/fewer.toml"))[0] == jobs[:8]
 

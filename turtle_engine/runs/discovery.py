@@ -13,7 +13,7 @@ from safetensors.numpy import save
 
 from embedstore import Dataset, InputError, Progress, Store
 from embedstore.devices import resolve_device
-from embedstore.files import content_id
+from embedstore.files import content_id, user_path
 from embedstore.outputs import check_output_folder, output_folder
 from embedstore.store.store import Data, Model
 from embedstore.tables import write_csv
@@ -53,19 +53,23 @@ def discover(
     for no suggestions), or by default a built-in vocabulary. `steps` shortens the paper's solvers. With
     `reuse`, a run in `out` that was made from the same images and settings is returned as it is.
     """
-    store, out = store or Store(), Path(out)
+    store, out = store or Store(), user_path(out)
     _check_settings(n_clusters, solver, steps, seed, labels)
     resolve_device(store.device)
     words = (
-        read_names(Path(names)) if isinstance(names, str | Path) else None if names is None else list(names)
+        read_names(user_path(names))
+        if isinstance(names, str | Path)
+        else None
+        if names is None
+        else list(names)
     )
     if labels is not None:
-        check_table_file(Path(labels))
+        check_table_file(user_path(labels))
     if not reuse:
         check_output_folder(out, OUTPUT_KIND)
 
     dataset = store.load(data, models)
-    known = {} if labels is None else read_labels(Path(labels), dataset)
+    known = {} if labels is None else read_labels(user_path(labels), dataset)
     settings = {
         "n_clusters": n_clusters,
         "solver": solver,
@@ -75,7 +79,7 @@ def discover(
         "names": None if words is None else content_id(words),
     }
     if reuse:
-        if earlier := _same_run(out, dataset, settings):
+        if earlier := _same_run(out, dataset, settings, any_models=not models):
             return earlier
         check_output_folder(out, OUTPUT_KIND)
     return _Discovery(store, dataset, settings, known, words).write(out)
@@ -108,15 +112,13 @@ def _check_settings(n_clusters: object, solver: str, steps: int | None, seed: in
         raise InputError(f"The seed must be from 0 to {2**32 - 1}, not {seed}.")
 
 
-def _same_run(out: Path, dataset: Dataset, settings: dict[str, Any]) -> Run | None:
+def _same_run(out: Path, dataset: Dataset, settings: dict[str, Any], *, any_models: bool) -> Run | None:
+    """With `any_models`, spaces that the dataset has gained since do not make the run out of date."""
     if not (out / files.RECORD).is_file():
         return None
     run = Run.open(out)
-    same = (run.dataset["fingerprint"], run.spaces, run.settings) == (
-        dataset.fingerprint,
-        [*dataset.spaces],
-        settings,
-    )
+    spaces = [space for space in dataset.spaces if space in run.spaces or not any_models]
+    same = run.dataset["content"] == dataset.content(spaces) and run.settings == settings
     return run if same and run.is_complete() else None
 
 
@@ -195,7 +197,11 @@ class _Discovery:
         return Run(
             path=out,
             store=str(self.store.path),
-            dataset={"name": dataset.name, "version": dataset.version, "fingerprint": dataset.fingerprint},
+            dataset={
+                "name": dataset.name,
+                "version": dataset.version,
+                "content": dataset.content(dataset.spaces),
+            },
             spaces=list(dataset.spaces),
             settings=self.settings,
             clusters=clusters,

@@ -9,6 +9,7 @@ import numpy as np
 from embedstore import Dataset, InputError, Progress, Store
 from embedstore.arrays import unit_length
 from embedstore.devices import resolve_device
+from embedstore.files import user_path
 from turtle_engine.baselines import kmeans_labels, linear_probe
 from turtle_engine.estimator import Turtle
 from turtle_engine.hume import hume_labels
@@ -57,7 +58,7 @@ def evaluate(
     if labels is None:
         truth = Truth.from_folders(dataset, leave_out=known)
     else:
-        truth = Truth.from_labels(read_labels(Path(labels), dataset), leave_out=known)
+        truth = Truth.from_labels(read_labels(user_path(labels), dataset), leave_out=known)
     if truth is None:
         raise InputError(
             "Scoring needs true labels of two or more classes, besides any that the run was given; "

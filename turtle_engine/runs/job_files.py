@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 from embedstore import InputError
 from embedstore.backbones.catalogue import catalogue, preset_models
-from embedstore.files import content_id
+from embedstore.files import content_id, user_path
 from embedstore.store.datasets import as_name
+from embedstore.store.naming import DATASET_PREFIX
 from turtle_engine.runs.user_tables import read_text
 
 MAX_JOBS = 10_000
@@ -74,7 +75,7 @@ def read_jobs(path: Path) -> tuple[list[Job], Path]:
         for values in itertools.product(*axes.values()):
             job = _job(dict(zip(axes, values, strict=True)), path.parent)
             jobs[job.name] = job
-    return list(jobs.values()), path.parent / Path(out).expanduser()
+    return list(jobs.values()), path.parent / user_path(out)
 
 
 def _lowered(table: dict[str, Any], place: str) -> dict[str, Any]:
@@ -103,7 +104,12 @@ def _job(given: dict[str, Any], base: Path) -> Job:
     models = preset_models(settings["preset"]) if "preset" in settings else settings.get("models")
 
     def beside(name: str) -> Path:
-        return base / Path(name).expanduser()
+        return base / user_path(name)
+
+    def folder_or_dataset(name: str) -> str | Path:
+        if beside(name).exists() or name != as_name(name):
+            return name if name.startswith(DATASET_PREFIX) else beside(name)
+        return DATASET_PREFIX + name
 
     parts = [
         Path(settings["data"]).name[:20],
@@ -112,7 +118,7 @@ def _job(given: dict[str, Any], base: Path) -> Job:
     ]
     return Job(
         name=f"{as_name('_'.join(filter(None, parts)))}_{content_id(settings)[:8]}",
-        data=beside(settings["data"]) if beside(settings["data"]).exists() else settings["data"],
+        data=folder_or_dataset(settings["data"]),
         models=models
         and [str(beside(m)) if m not in catalogue() and beside(m).is_dir() else m for m in models],
         k=settings["k"],

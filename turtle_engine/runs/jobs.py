@@ -7,6 +7,7 @@ from typing import Literal
 import pyarrow as pa
 
 from embedstore import EmbedstoreError, InputError, Progress, Store
+from embedstore.files import user_path
 from embedstore.outputs import check_output_file, output_file
 from embedstore.tables import write_csv
 from turtle_engine.runs.discovery import discover
@@ -48,8 +49,8 @@ def run_jobs(file: str | Path, out: str | Path | None = None, *, store: Store | 
     A finished job is redone only if its images, models or settings have changed.
     """
     store = store or Store()
-    jobs, folder = read_jobs(Path(file))
-    folder = folder if out is None else Path(out)
+    jobs, folder = read_jobs(user_path(file))
+    folder = folder if out is None else user_path(out)
     check_output_file(folder / SUMMARY)
     results: list[JobResult] = []
     for job in jobs:

@@ -1,6 +1,7 @@
 """A user's file of labels, joined to a dataset by key."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from functools import cached_property
@@ -12,7 +13,9 @@ from turtle_engine.runs.user_tables import Row, class_name, read_rows
 
 # Within each list, an earlier group outranks a later one; two columns of one group are ambiguous.
 KEY_HEADINGS = [{"key"}, {"path", "filepath", "imagepath"}, {"file", "filename", "image", "imagename"}]
-LABEL_HEADINGS = [{"label", "labels"}, {"class", "classname", "category"}, {"name"}]
+LABEL_HEADINGS = [{"label", "labels"}, {"class", "classname", "category"}]
+# What spreadsheets and databases write for a gap. R writes NA, which may also be a class.
+GAPS = {"", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL"}
 
 
 def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
@@ -34,7 +37,11 @@ def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
         # With no header nothing marks the start, so no row may be taken for a title and dropped.
         header = Row("", ["key", "label"])
         rows = read_rows(path, lambda row: len(row.cells) == 2)
-        if not rows or not is_bare_pair(rows[0]):
+        if (
+            not rows
+            or not is_bare_pair(rows[0])
+            or rows[0].place != read_rows(path, lambda row: True)[0].place
+        ):
             raise InputError(f"{path} has no header that names the images' column; start it with: key,label")
     key_column, label_column = _columns(header)
 
@@ -45,7 +52,15 @@ def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
                 f"There are more cells in {row.place} than columns; put text with commas in quotes."
             )
         label = class_name(row.cell(label_column))
-        if not label or row.headings == header.headings or (number := finder.find(row, key_column)) is None:
+        if label == "NA":
+            raise InputError(
+                f"NA in {row.place} could be a gap or a class; leave the cell empty, or rename the class."
+            )
+        if (
+            label in GAPS
+            or row.headings == header.headings
+            or (number := finder.find(row, key_column)) is None
+        ):
             continue
         earlier, earlier_row = labels.setdefault(number, (label, row))
         if earlier != label:
@@ -63,7 +78,8 @@ def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
 
 def _columns(header: Row) -> tuple[int, int]:
     key = _column(header, KEY_HEADINGS)
-    label = _column(header, LABEL_HEADINGS)
+    ours = {"key", "cluster", "name"} <= set(header.headings)  # an edited labels.csv
+    label = _column(header, [*LABEL_HEADINGS, {"name"}] if ours else LABEL_HEADINGS)
     others = [column for column, cell in enumerate(header.cells) if cell and column != key]
     if key is None or (label is None and len(others) != 1):
         raise InputError(f"No column in {header.place} is clearly the label; call that column 'label'.")
@@ -84,10 +100,10 @@ def _column(header: Row, ranked_headings: list[set[str]]) -> int | None:
 def _refuse_lookalikes(labels: list[tuple[str, Row]]) -> None:
     spellings: dict[str, tuple[str, Row]] = {}
     for label, row in labels:
-        other, other_row = spellings.setdefault(label.casefold(), (label, row))
+        other, other_row = spellings.setdefault(re.sub(r"(?<=\d)\.0+$", "", label.casefold()), (label, row))
         if other != label:
             raise InputError(
-                f"'{other}' in {other_row.place} and '{label}' in {row.place} differ only in case; "
+                f"'{other}' in {other_row.place} and '{label}' in {row.place} differ only in case or form; "
                 "spell them alike if they are one class, and apart if they are two."
             )
 
@@ -124,6 +140,7 @@ class _KeyFinder:
                 return [self._exact[spelling]]
         path = os.path.normpath(unescape_cell(text).replace("\\", "/")).replace(os.sep, "/")
         if (source := self._dataset.source) is not None:
+            path = path.removeprefix(f"{source.as_posix()}/")
             if Path(path).is_absolute():
                 path = (Path(path).parent.resolve() / Path(path).name).as_posix()
                 path = path.removeprefix(f"{source.as_posix()}/")

@@ -38,7 +38,12 @@ def read_names(path: Path) -> list[str]:
     def is_header(row: Row) -> bool:
         return bool(NAME_HEADINGS.intersection(row.headings))
 
-    if rows := read_rows(path, is_header):
+    rows = read_rows(path, is_header)
+    if rows and len(rows[0].cells) == 1 and rows[0].place != read_rows(path, lambda row: True)[0].place:
+        raise InputError(
+            f"'{rows[0].cells[0]}' in {rows[0].place} could be a name or a header; make the first line: name"
+        )
+    if rows:
         headings = rows[0].headings
         column = headings.index(
             "name" if "name" in headings else next(h for h in headings if h in NAME_HEADINGS)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from embedstore import InputError, Progress, Store
+from embedstore.files import user_path
 from embedstore.images.decoding import UnreadableImageError
 from embedstore.images.folder import Failure
 from embedstore.outputs import check_output_folder, output_folder
@@ -26,7 +27,7 @@ def organize(
     run: str | Path | Run, out: str | Path, *, copy: bool = False, store: Store | None = None
 ) -> Organized:
     """Fills `out` with links to the images, or with copies. The originals are never touched."""
-    run, out = Run.open(run), Path(out)
+    run, out = Run.open(run), user_path(out)
     store = store or Store(run.store)
     dataset = run.open_dataset(store)
     if dataset.source is not None and not dataset.source.is_dir():
@@ -39,9 +40,10 @@ def organize(
         raise InputError(
             f"{dataset.source} is gone; if it moved, run `embedstore embed NEW --name {dataset.name}`."
         )
-    if out.resolve().is_relative_to(dataset.source):
+    home = out.resolve()
+    if home.is_relative_to(dataset.source) or dataset.source.is_relative_to(home):
         raise InputError(
-            f"{out} lies inside {dataset.source}, whose images it would double; choose another --out."
+            f"{out} lies inside or around the images' folder {dataset.source}; choose another --out."
         )
 
     digits = len(str(run.n_clusters - 1))
@@ -64,8 +66,10 @@ def organize(
             except UnreadableImageError as error:
                 skipped.append(Failure(dataset.keys[row], str(error)))
                 continue
-            copies.pop(dataset.table["hash"][row].as_py().hex(), None)
             original = dataset.image_path(row)
+            if original.resolve().is_relative_to(home):
+                raise InputError(f"{original} is a link into {out}; choose another --out.")
+            copies.pop(dataset.table["hash"][row].as_py().hex(), None)
             target = staging / _free_name(Path(folders[cluster], original.name), row, taken)
             target.parent.mkdir(exist_ok=True)
             if copy:

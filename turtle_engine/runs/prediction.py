@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from embedstore import InputError, Store
+from embedstore.files import user_path
 from embedstore.images.folder import Failure
 from embedstore.outputs import check_output_file, output_file
 from embedstore.store.store import Data
@@ -36,9 +37,9 @@ def predict(
     """
     run, store = Run.open(run), store or Store()
     if out is not None:
-        if Path(out).suffix.lower() not in _WRITERS:
+        if user_path(out).suffix.lower() not in _WRITERS:
             raise InputError(f"--out must end in .parquet or .csv, and {out} does not.")
-        check_output_file(Path(out))
+        check_output_file(user_path(out))
     try:
         encoder = TaskEncoder.from_tensors(load_file(run.path / MODEL))
     except (FileNotFoundError, SafetensorError, KeyError, ValueError) as error:
@@ -48,6 +49,6 @@ def predict(
     labels, confidence = encoder.label([dataset.vectors(space) for space in run.spaces], store.device)
     table = run.label_table(dataset.table["key"], labels, confidence)
     if out is not None:
-        with output_file(Path(out)) as draft:
-            _WRITERS[Path(out).suffix.lower()](table, draft)
+        with output_file(user_path(out)) as draft:
+            _WRITERS[user_path(out).suffix.lower()](table, draft)
     return Prediction(table, dataset.failures)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embedstore import Dataset, InputError, Space, Store
+from embedstore.files import user_path
 from embedstore.store.layout import refuse_newer
 
 FORMAT_VERSION = 1
@@ -57,7 +58,7 @@ class Run:
     def open(cls, run: "str | Path | Run") -> "Run":
         if isinstance(run, Run):
             return run
-        path = Path(run)
+        path = user_path(run)
         if not (path / RECORD).is_file():
             raise InputError(
                 f"{path} is not a run: it has no {RECORD}; give the --out of `embedstore discover`."
@@ -115,7 +116,7 @@ class Run:
         name, version = self.dataset["name"], self.dataset["version"]
         try:
             dataset = store.dataset(name, version)
-            if dataset.fingerprint == self.dataset["fingerprint"]:
+            if dataset.content(self.spaces) == self.dataset["content"]:
                 return dataset
         except InputError:
             pass
@@ -137,7 +138,7 @@ class Run:
 
     def _table(self, name: str) -> pa.Table:
         try:
-            with pq.ParquetFile(self.path / name) as file:
+            with pq.ParquetFile(self.path.absolute() / name) as file:
                 return file.read()
         except (OSError, pa.ArrowException) as error:
             raise damaged(self.path / name) from error

@@ -91,7 +91,7 @@ def _text_rows(path: Path, text: str, separator: str, *, strict: bool) -> Iterat
 def _parquet_rows(path: Path) -> list[Row]:
     check_table_file(path)
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path.absolute()) as file:
             plain = [
                 f.name
                 for f in file.schema_arrow
