@@ -12,11 +12,10 @@ from embedstore.arrays import Rows
 from embedstore.devices import resolve_device
 from embedstore.errors import InputError
 from embedstore.progress import OnProgress, Progress, ignore_progress
-from turtle_engine.solver.inputs import as_spaces, read_rows
+from turtle_engine.solver.inputs import as_spaces, read_blocks
 
 Head = tuple[torch.Tensor, torch.Tensor]  # weight (clusters, width) and bias (clusters,)
 
-BLOCK_ROWS = 4096
 # The margin, in nats, at which the confidence is one half.
 HALF_SURE_MARGIN = 3.0
 
@@ -53,6 +52,7 @@ class TaskEncoder:
 
     heads: Sequence[Head]
     projections: Sequence[Projection] = ()
+    numbers: torch.Tensor | None = None  # the cluster of each output of the heads, if not its position
 
     @property
     def n_clusters(self) -> int:
@@ -82,26 +82,23 @@ class TaskEncoder:
             margin = best - scores.scatter_(1, cluster[:, None], -torch.inf).amax(1)
             labels.append(cluster.cpu())
             confidence.append((margin / (margin + HALF_SURE_MARGIN)).cpu())
-        return torch.cat(labels).numpy(), torch.cat(confidence).numpy()
+        return self._numbers[torch.cat(labels)].numpy(), torch.cat(confidence).numpy()
 
     def predict_proba(
         self, spaces: Rows | Sequence[Rows], device: str | torch.device | None = None
     ) -> np.ndarray:
         """(rows, clusters) probabilities."""
         blocks = self._score_blocks(spaces, device, ignore_progress)
-        return torch.cat([scores.softmax(1).cpu() for scores in blocks]).numpy()
+        return torch.cat([scores.softmax(1).cpu() for scores in blocks])[:, self._numbers.argsort()].numpy()
 
-    def scores(self, spaces: Sequence[torch.Tensor]) -> torch.Tensor:
-        """(rows, clusters) log-probabilities, up to a constant for each row."""
-        if self.projections:
-            *per_space, mix = self.projections
-            return F.linear(mix(side_by_side(per_space, spaces)), *self.heads[0])
-        votes = [F.linear(rows, *head).log_softmax(1) for rows, head in zip(spaces, self.heads, strict=True)]
-        return torch.stack(votes).logsumexp(0)
+    def embed(self, spaces: Sequence[torch.Tensor]) -> torch.Tensor:
+        """What the projections make of a block of rows."""
+        *per_space, mix = self.projections
+        return mix(side_by_side(per_space, spaces))
 
     def to_tensors(self) -> dict[str, np.ndarray]:
         """Named, contiguous arrays, as safetensors wants them."""
-        named = {}
+        named = {"numbers": self._numbers}
         for number, (weight, bias) in enumerate(self.heads):
             named |= {f"heads.{number}.weight": weight, f"heads.{number}.bias": bias}
         for number, projection in enumerate(self.projections):
@@ -124,17 +121,28 @@ class TaskEncoder:
             projections = [Projection(*parts) for parts in group("projections", "centre", "basis", "height")]
         except KeyError:
             heads = []
-        if not heads:
+        if not heads or "numbers" not in tensors:
             raise InputError("These tensors are not a whole task encoder; use the file that a run saved.")
-        return cls(heads, projections)
+        return cls(heads, projections, torch.tensor(tensors["numbers"]))
 
-    def reordered(self, order: np.ndarray) -> Self:
-        """The same encoder, with cluster `order[i]` renumbered `i`."""
-        return replace(self, heads=[(weight[order], bias[order]) for weight, bias in self.heads])
+    def renumbered(self, numbers: np.ndarray) -> Self:
+        """Cluster i becomes `numbers[i]`. The heads stay put: moving their rows alters rounding."""
+        return replace(self, numbers=torch.from_numpy(numbers)[self._numbers])
 
     def to(self, device: torch.device) -> Self:
         """A copy on that device, laid out in memory as a reloaded one is, so that both round alike."""
         return self.from_tensors(self.to_tensors(), device)
+
+    @property
+    def _numbers(self) -> torch.Tensor:
+        return torch.arange(self.n_clusters) if self.numbers is None else self.numbers
+
+    def _scores(self, spaces: Sequence[torch.Tensor]) -> torch.Tensor:
+        """(rows, outputs) log-probabilities, up to a constant for each row."""
+        if self.projections:
+            return F.linear(self.embed(spaces), *self.heads[0])
+        votes = [F.linear(rows, *head).log_softmax(1) for rows, head in zip(spaces, self.heads, strict=True)]
+        return torch.stack(votes).logsumexp(0)
 
     def _score_blocks(
         self, spaces: Rows | Sequence[Rows], device: str | torch.device | None, on_progress: OnProgress
@@ -147,8 +155,8 @@ class TaskEncoder:
                 f"{' + '.join(map(str, self.widths))} features as input; pass the fitted spaces, in order."
             )
         target = resolve_device(device)
-        encoder, n_rows = self.to(target), len(checked[0])
-        for start in range(0, n_rows, BLOCK_ROWS):
-            stop = min(start + BLOCK_ROWS, n_rows)
-            yield encoder.scores(read_rows(checked, slice(start, stop), target))
-            on_progress(Progress("Labelling", stop, n_rows))
+        encoder, done = self.to(target), 0
+        for block in read_blocks(checked, target):
+            yield encoder._scores(block)
+            done += len(block[0])
+            on_progress(Progress("Labelling", done, len(checked[0])))

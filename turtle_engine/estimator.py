@@ -105,12 +105,13 @@ class Turtle(ClusterMixin, BaseEstimator):
 
         encoder = solution.encoder.to(torch.device("cpu"))
         labels, self.confidence_ = encoder.label(spaces, device, on_progress)
-        order = _by_falling_size(labels, encoder.n_clusters, n_fixed=classes.max() + 1)
-        self.encoder_ = encoder.reordered(order)
-        self.labels_ = np.argsort(order)[labels]
+        numbers = _numbers_by_size(labels, encoder.n_clusters, n_fixed=classes.max() + 1)
+        self.encoder_ = encoder.renumbered(numbers)
+        self.labels_ = numbers[labels]
         self.n_clusters_ = encoder.n_clusters
         self.n_features_in_ = sum(encoder.widths)
-        self.suspects_ = solution.suspects
+        overruled = np.flatnonzero((classes != UNKNOWN) & (classes != self.labels_))
+        self.suspects_ = np.union1d(overruled, solution.contradicted)
         self.k_search_ = solution.k_search
         self.structure_ = solution.structure
         return self
@@ -153,7 +154,8 @@ class Turtle(ClusterMixin, BaseEstimator):
         return int(self.n_clusters)
 
 
-def _by_falling_size(labels: np.ndarray, n_clusters: int, n_fixed: int) -> np.ndarray:
-    """Cluster numbers: the first `n_fixed` as they are, then the others, the largest first."""
+def _numbers_by_size(labels: np.ndarray, n_clusters: int, n_fixed: int) -> np.ndarray:
+    """Each cluster's final number: the first `n_fixed` keep theirs, and the rest follow, largest first."""
     sizes = np.bincount(labels, minlength=n_clusters)
-    return np.concatenate([np.arange(n_fixed), n_fixed + np.argsort(-sizes[n_fixed:], kind="stable")])
+    sizes[:n_fixed] = len(labels) + 1
+    return np.argsort(np.argsort(-sizes, kind="stable"))

@@ -5,28 +5,25 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
-from sklearn.cluster import KMeans
 
 from embedstore.arrays import Rows
 from embedstore.errors import InputError
 from embedstore.progress import OnProgress, Progress
-from turtle_engine.encoder import Projection, TaskEncoder, side_by_side
-from turtle_engine.solver.inputs import read_rows
+from turtle_engine.baselines import linear_probe
+from turtle_engine.encoder import TaskEncoder
+from turtle_engine.solver.counting import KSearch, estimate_count
+from turtle_engine.solver.finishing import as_encoder, refit_on_all_rows, revive_empty_clusters
+from turtle_engine.solver.geometry import prepare
+from turtle_engine.solver.inputs import UNKNOWN
+from turtle_engine.solver.problem import pose
+from turtle_engine.solver.sampling import Sample, draw_sample
+from turtle_engine.solver.search import search
+from turtle_engine.solver.structure import Structure, measure_structure
 
-
-@dataclass(frozen=True)
-class KSearch:
-    candidates: tuple[int, ...]
-    scores: tuple[float, ...]
-    best: int
-    runners_up: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Structure:
-    found: bool
-    score: float
+SAMPLED_ROWS = 16_000
+SAMPLED_ROWS_PER_CLUSTER = 30
+# Rows times clusters. The search holds a few float32 tables of twice this size.
+LARGEST_TABLE = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -34,11 +31,8 @@ class Solution:
     encoder: TaskEncoder
     structure: Structure
     k_search: KSearch | None = None
-    suspects: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-
-
-def survey(spaces: Sequence[Rows], n_clusters: int, *, seed: int, device: torch.device) -> Structure:
-    return Structure(True, 1.0)
+    # Rows whose known class the other rows contradict, even if the encoder, which saw them, does not.
+    contradicted: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
 
 def fit_fast(
@@ -50,25 +44,58 @@ def fit_fast(
     device: torch.device,
     on_progress: OnProgress,
 ) -> Solution:
-    def identity(rows: torch.Tensor) -> Projection:
-        return Projection(rows.mean(0), torch.eye(rows.shape[1]), torch.zeros(1))
+    """Searches on a sample, then streams the rest. `n_clusters=None` estimates their number."""
+    rng = np.random.default_rng(seed)
+    fewest = n_clusters or max(2, int(known.max()) + 1)
+    on_progress(Progress("Finding neighbours", 0, 1))
+    sample = _sample(spaces, fewest, known, rng, device)
+    sampled_known = known[sample.rows]
+    problem = pose(prepare(sample.spaces, fewest), torch.from_numpy(sampled_known).to(device), fewest)
+    on_progress(Progress("Finding neighbours", 1, 1))
 
-    raw = read_rows(spaces, slice(None), torch.device("cpu"))
-    if len(raw[0]) < (n_clusters or 2):
-        raise InputError("There are fewer distinct rows than clusters; ask for fewer.")
-    per_space = [identity(rows) for rows in raw]
-    joined = side_by_side(per_space, raw)
-    mix = identity(joined)
-    k = n_clusters or max(min(10, len(joined)), int(known.max()) + 1)
-    fitted = KMeans(k, n_init=5, random_state=seed).fit(mix(joined).numpy())
-    votes = np.zeros((k, k))
-    np.add.at(votes, (known[known >= 0], fitted.labels_[known >= 0]), 1)
-    order = linear_sum_assignment(votes, maximize=True)[1]
-    centres = torch.from_numpy(fitted.cluster_centers_[order])
-    on_progress(Progress("Searching", 1, 1))
+    k_search = None
+    if n_clusters is None:
+        k_search = estimate_count(problem, fewest, rng, on_progress)
+        n_clusters = k_search.best
+    labelling = search(problem, n_clusters, _probe(sample, sampled_known), rng, on_progress)
+
+    encoder = as_encoder(problem, labelling)
+    if not sample.complete:
+        encoder = refit_on_all_rows(encoder, labelling, spaces, on_progress)
+    disagree = (sampled_known != UNKNOWN) & (sampled_known != labelling.labels.cpu().numpy())
     return Solution(
-        TaskEncoder([(20 * centres, -10 * centres.square().sum(1))], [*per_space, mix]),
-        Structure(True, 1.0),
-        None if n_clusters else KSearch((k - 1, k, k + 1), (0.5, 1.0, 0.6), k, (k + 1, k - 1)),
-        np.flatnonzero((known >= 0) & (order[known] != fitted.labels_)),
+        encoder=revive_empty_clusters(encoder, problem, labelling),
+        structure=measure_structure(sample.spaces, n_clusters, rng),
+        k_search=k_search,
+        contradicted=sample.rows[disagree],
     )
+
+
+def survey(spaces: Sequence[Rows], n_clusters: int, *, seed: int, device: torch.device) -> Structure:
+    """For the paper's solvers: the same check of the rows, and the same verdict on their structure."""
+    rng = np.random.default_rng(seed)
+    sample = _sample(spaces, n_clusters, np.full(len(spaces[0]), UNKNOWN), rng, device)
+    return measure_structure(sample.spaces, n_clusters, rng)
+
+
+def _probe(sample: Sample, known: np.ndarray) -> torch.Tensor | None:
+    """A supervised guess at the class of every sampled row, if there are classes to tell apart."""
+    if known.max() < 1:
+        return None
+    spaces, is_known = [rows.cpu().numpy() for rows in sample.spaces], known != UNKNOWN
+    guesses = linear_probe([rows[is_known] for rows in spaces], known[is_known], spaces)
+    return torch.from_numpy(guesses).to(sample.spaces[0].device)
+
+
+def _sample(
+    spaces: Sequence[Rows], n_clusters: int, known: np.ndarray, rng: np.random.Generator, device: torch.device
+) -> Sample:
+    wanted = max(SAMPLED_ROWS, SAMPLED_ROWS_PER_CLUSTER * n_clusters)
+    size = max(min(wanted, LARGEST_TABLE // n_clusters), 3 * n_clusters)
+    sample = draw_sample(spaces, size, known, rng, device)
+    if len(sample.rows) < n_clusters:
+        raise InputError(
+            f"{n_clusters} clusters need as many distinct rows, and there are {len(sample.rows)} "
+            f"(n_samples={len(known)}); ask for fewer clusters or add rows."
+        )
+    return sample

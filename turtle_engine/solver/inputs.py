@@ -1,6 +1,6 @@
 """Checking what the user passed, and reading rows from spaces that may not fit in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from embedstore.arrays import Rows
 from embedstore.errors import InputError
 
 UNKNOWN = -1
+BLOCK_ROWS = 4096
 
 
 def as_spaces(X: Any) -> list[Rows]:
@@ -41,6 +42,12 @@ def read_rows(spaces: Sequence[Rows], rows: slice | np.ndarray, device: torch.de
             raise InputError(f"Row {row} of space {number} holds NaN or infinity; drop or recompute it.")
         blocks.append(block)
     return blocks
+
+
+def read_blocks(spaces: Sequence[Rows], device: torch.device) -> Iterator[list[torch.Tensor]]:
+    """All rows in order, a block at a time."""
+    for start in range(0, len(spaces[0]), BLOCK_ROWS):
+        yield read_rows(spaces, slice(start, min(start + BLOCK_ROWS, len(spaces[0]))), device)
 
 
 def as_known(known: Any, n_rows: int) -> np.ndarray:

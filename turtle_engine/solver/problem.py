@@ -1,0 +1,68 @@
+"""The sample as the search sees it, and the three moves from which every search is made."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from turtle_engine.solver.alternation import Labelling, Sizes, alternate, held_out_cosines
+from turtle_engine.solver.geometry import Features, neighbour_view, shared_view
+from turtle_engine.solver.graph import Graph, neighbour_graph
+from turtle_engine.solver.inputs import UNKNOWN
+from turtle_engine.solver.merging import Linkage, merge
+from turtle_engine.solver.pieces import cut_into_pieces
+
+NEIGHBOURS = 10
+# Both absorb small pieces first. The first then lets a cluster grow freely; the second holds it back.
+ANY_SIZES = Linkage(smaller_size=1.5, larger_size=0, distance=1)
+LIKE_SIZES = Linkage(smaller_size=2, larger_size=1, distance=0.01)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What every route needs to know of the sample."""
+
+    features: Features
+    known: torch.Tensor
+    judge: Graph  # the first graph, which no route works on
+    points: torch.Tensor  # the rows in the directions along which those neighbours agree
+    graph: Graph  # the neighbours among those points
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.points)
+
+    @property
+    def n_known_classes(self) -> int:
+        return int(self.known.max()) + 1
+
+    def pieces(self, count: int, rng: np.random.Generator) -> torch.Tensor:
+        # Two steps of the walk draw rows towards the middle of their group.
+        smoothed = F.normalize(self.graph.average(self.graph.average(self.points)))
+        return cut_into_pieces(smoothed, count, self.known, rng)
+
+    def merged(self, memberships: torch.Tensor, n_clusters: int, linkage: Linkage) -> torch.Tensor:
+        return merge(memberships, n_clusters, self.graph, self.points, linkage, self.n_known_classes)
+
+    def refined(self, memberships: torch.Tensor, sizes: Sizes, heat: float) -> Labelling:
+        return alternate(self.features, memberships, self.known, sizes, heat)
+
+    def silhouette(self, memberships: torch.Tensor) -> float:
+        """How much nearer rows lie to the nearest centroid than to the next, from 0 to 1."""
+        distances = 1 - held_out_cosines(self.points, memberships, memberships.T @ self.points)
+        nearest, next_nearest = distances.topk(2, largest=False).values.T
+        return 1 - float(((nearest + 1e-7) / (next_nearest + 1e-7)).mean())
+
+    def known_error(self, labels: torch.Tensor) -> float:
+        """The share of the rows of known class that `labels` gets wrong; 0 if there are none."""
+        is_known = self.known != UNKNOWN
+        return float((is_known & (labels != self.known)).sum() / is_known.sum().clamp_min(1))
+
+
+def pose(features: Features, known: torch.Tensor, n_clusters: int) -> Problem:
+    """Builds both graphs. `n_clusters` may be a guess."""
+    k = min(NEIGHBOURS, max(2, len(known) // (2 * n_clusters)))
+    judge = neighbour_graph(shared_view(features), k)
+    points = neighbour_view(features, judge, n_clusters)
+    return Problem(features, known, judge, points, neighbour_graph(points, 3 * k))

@@ -1,0 +1,64 @@
+"""The bounded sample of distinct rows on which the search runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from embedstore.arrays import Rows
+from turtle_engine.solver.inputs import BLOCK_ROWS, UNKNOWN, read_rows
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: np.ndarray  # where each sampled row lies in the whole data
+    spaces: list[torch.Tensor]
+    complete: bool  # whether every distinct row is here
+
+
+def draw_sample(
+    spaces: Sequence[Rows], size: int, known: np.ndarray, rng: np.random.Generator, device: torch.device
+) -> Sample:
+    """Up to `size` rows at random, rows of known class first.
+
+    Copies are left out, since they would be each other's only neighbours. Reading goes on until the
+    sample is full, so a short one holds every distinct row that there is.
+    """
+    order = _reading_order(known, size // 2, rng)
+    seen: set[int] = set()
+    numbers, blocks = [], []
+    start = 0
+    while len(seen) < size and start < len(order):
+        chunk = order[start : start + BLOCK_ROWS]
+        start += len(chunk)
+        ascending = np.argsort(chunk)
+        block = read_rows(spaces, chunk[ascending], device)
+        fingerprints = _fingerprints(block)
+        fresh = []
+        for position in np.argsort(ascending):
+            if len(seen) < size and fingerprints[position] not in seen:
+                seen.add(fingerprints[position])
+                fresh.append(position)
+        numbers.append(chunk[ascending][fresh])
+        blocks.append([rows[fresh] for rows in block])
+    joined = [torch.cat(parts) for parts in zip(*blocks, strict=True)]
+    return Sample(np.concatenate(numbers), joined, complete=len(seen) < size or size == len(order))
+
+
+def _reading_order(known: np.ndarray, most_known: int, rng: np.random.Generator) -> np.ndarray:
+    """A shuffle that begins with rows of known class, the classes taking turns."""
+    shuffled = rng.permutation(len(known))
+    labelled = shuffled[known[shuffled] != UNKNOWN]
+    by_class = labelled[np.argsort(known[labelled], kind="stable")]
+    turn = np.arange(len(by_class)) - np.searchsorted(known[by_class], known[by_class])
+    first = by_class[np.argsort(turn, kind="stable")][:most_known]
+    return np.concatenate([first, shuffled[~np.isin(shuffled, first)]])
+
+
+def _fingerprints(block: Sequence[torch.Tensor]) -> list[int]:
+    """A 64-bit hash of each row. Integer sums are exact, so equal rows always agree."""
+    bits = (torch.cat(list(block), dim=1) + 0.0).view(torch.int32).long()  # adding zero turns -0 into 0
+    factors = np.random.default_rng(0).integers(2**63, size=bits.shape[1]) | 1
+    # The low bits of small whole numbers and of float16 values are all zero; fold the high ones in.
+    return ((bits ^ (bits >> 16)) * torch.from_numpy(factors).to(bits.device)).sum(1).tolist()
