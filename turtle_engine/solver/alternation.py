@@ -68,6 +68,14 @@ def held_out_cosines(points: torch.Tensor, votes: torch.Tensor, sums: torch.Tens
     return dots.mul_(squared_lengths.clamp_min_(1e-3).rsqrt_()).clamp_(-1, 1)
 
 
+def silhouette(points: torch.Tensor, memberships: torch.Tensor) -> float:
+    """How much nearer rows lie to the nearest centroid than to the next, from 0 to 1."""
+    # Two clusters lie on opposite sides of their mean whatever their shape: that earns no credit.
+    cosines = held_out_cosines(points, memberships, memberships.T @ points).clamp_min_(0)
+    nearest, next_nearest = (1 - cosines.topk(2).values + 1e-7).T
+    return 1 - float((nearest / next_nearest).mean())
+
+
 def _with_known(memberships: torch.Tensor, known: torch.Tensor) -> torch.Tensor:
     """Rows of known class vote for it alone, and loudly enough that its cluster cannot drift away."""
     is_known = known != UNKNOWN

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
+import torch.nn.functional as F
 
 from embedstore.progress import OnProgress, Progress
-from turtle_engine.solver.alternation import Sizes
+from turtle_engine.solver.alternation import Labelling, Sizes, silhouette
 from turtle_engine.solver.problem import ANY_SIZES, Problem
 
 HEAT = 0.08
@@ -41,9 +41,8 @@ def estimate_count(
         memberships, best_score = start, -math.inf
         for done, count in enumerate(counts, 1):
             previous = memberships
-            memberships = problem.merged(previous, count, ANY_SIZES)
-            memberships = problem.refined(memberships, Sizes.LEARNED, HEAT).memberships
-            score = _score(problem, memberships)
+            labelling = problem.refined(problem.merged(previous, count, ANY_SIZES), Sizes.LEARNED, HEAT)
+            memberships, score = labelling.memberships, _score(problem, labelling)
             scores[count] = max(score, scores.get(count, score))
             if score > best_score:
                 best_score, best, start = score, count, previous
@@ -57,20 +56,18 @@ def estimate_count(
     )
 
 
-def _score(problem: Problem, memberships: torch.Tensor) -> float:
-    """High where clusters are both far apart and keep their neighbours.
+def _score(problem: Problem, labelling: Labelling) -> float:
+    """High where clusters lie far apart, keep their neighbours and respect the known classes.
 
-    The silhouette alone runs on into sub-groups, and the graph alone prefers two clusters. Where a
-    coarse and a fine grouping are both clean, the slight bonus picks the fine one.
+    The classifier's own metric flatters coarse groupings and the neighbours' metric fine ones, so
+    both are asked. Where two groupings are equally clean, a slight bonus picks the finer.
     """
-    count, labels = memberships.shape[1], memberships.argmax(1)
+    count, labels, features = len(labelling.bias), labelling.labels, problem.features
+    neighbours = problem.points if features.euclidean else F.normalize(problem.points[:, :-1])
+    views = (labelling.projection(features.rows), neighbours)
+    apart = math.prod(silhouette(view, labelling.memberships) for view in views)
     kept = 1 - problem.judge.leakage(labels, count)
-    return (
-        max(problem.silhouette(memberships), 0.0)
-        * kept**2
-        * (1 - problem.known_error(labels)) ** 2
-        * count**0.05
-    )
+    return apart * kept * (1 - problem.known_error(labels)) ** 2 * count**0.05
 
 
 def _counts_around(best: int, tried: list[int], most: int) -> list[int]:

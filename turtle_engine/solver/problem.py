@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from turtle_engine.solver.alternation import Labelling, Sizes, alternate, held_out_cosines
+from turtle_engine.solver.alternation import Labelling, Sizes, alternate
 from turtle_engine.solver.geometry import Features, neighbour_view, shared_view
 from turtle_engine.solver.graph import Graph, neighbour_graph
 from turtle_engine.solver.inputs import UNKNOWN
@@ -47,12 +47,6 @@ class Problem:
 
     def refined(self, memberships: torch.Tensor, sizes: Sizes, heat: float) -> Labelling:
         return alternate(self.features, memberships, self.known, sizes, heat)
-
-    def silhouette(self, memberships: torch.Tensor) -> float:
-        """How much nearer rows lie to the nearest centroid than to the next, from 0 to 1."""
-        distances = 1 - held_out_cosines(self.points, memberships, memberships.T @ self.points)
-        nearest, next_nearest = distances.topk(2, largest=False).values.T
-        return 1 - float(((nearest + 1e-7) / (next_nearest + 1e-7)).mean())
 
     def known_error(self, labels: torch.Tensor) -> float:
         """The share of the rows of known class that `labels` gets wrong; 0 if there are none."""

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from embedstore.progress import OnProgress, Progress
-from turtle_engine.solver.alternation import Labelling, Sizes
+from turtle_engine.solver.alternation import Labelling, Sizes, silhouette
 from turtle_engine.solver.inputs import UNKNOWN
 from turtle_engine.solver.pieces import one_hot
 from turtle_engine.solver.problem import ANY_SIZES, LIKE_SIZES, Problem
 
 ROWS_PER_PIECE = 5
 # Temperatures, as shares of the mean cosine between a row and its centroid.
-HOT, COOL, COLD = 0.10, 0.06, 0.04
+HOT, WARM, COOL, COLD = 0.14, 0.10, 0.06, 0.04
 # How many more of its edges a labelling may cut for being e times more even. Fitted on real features.
-EVENNESS_WEIGHT = 0.055
+EVENNESS_WEIGHT = 0.06
 
 
 def search(
@@ -31,7 +31,7 @@ def search(
     `probed` is what a linear probe trained on the known rows says of every row.
     """
     n_pieces = max(n_clusters, min(2 * n_clusters + 20, problem.n_rows // ROWS_PER_PIECE))
-    routes = [(uneven_route, HOT), (uneven_route, COOL), (even_route, HOT)]
+    routes = [(uneven_route, HOT), (uneven_route, COOL), (even_route, WARM)]
     candidates = []
     for done, (route, heat) in enumerate(routes):
         on_progress(Progress("Searching", done, len(routes)))
@@ -76,7 +76,7 @@ def cost(problem: Problem, labelling: Labelling) -> float:
     faults = trust * problem.known_error(labels) + float((sizes == 0).float().mean()) ** 2
     if problem.features.euclidean:
         # In few dimensions a cut through the middle of a blob severs hardly any edges.
-        return faults - problem.silhouette(labelling.memberships)
+        return faults - silhouette(problem.points, labelling.memberships)
     # Sizes that come out nearly equal are unlikely to be an accident, so they count as evidence.
     unevenness = math.log(float(sizes.clamp_min(1).log().std()) + 0.1)
     return faults + problem.judge.cut(labels) + EVENNESS_WEIGHT * unevenness

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from turtle_engine.solver.alternation import silhouette
 from turtle_engine.solver.geometry import Features, prepare
 from turtle_engine.solver.inputs import UNKNOWN
 from turtle_engine.solver.problem import ANY_SIZES, pose
@@ -62,6 +63,6 @@ def _separation(features: Features, n_clusters: int, rng: np.random.Generator) -
     while count >= 2:
         memberships = problem.merged(memberships, count, ANY_SIZES)
         leakage = problem.judge.leakage(memberships.argmax(1), count) / (1 - 1 / count)
-        levels.append((leakage, 1 - problem.silhouette(memberships)))
+        levels.append((leakage, 1 - silhouette(problem.points, memberships)))
         count = min(count - 1, round(0.7 * count))
     return np.array(levels).T
