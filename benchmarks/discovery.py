@@ -208,7 +208,7 @@ def main() -> None:
     if not sets:
         parser.error("found no .npz files to run on")
     print(f"{resolve_device(options.device)}, {torch.get_num_threads()} threads, {options.seeds} seeds")
-    sets[0].subset(np.arange(min(200, len(sets[0].classes)))).fit(0, options.device)  # loads lazy libraries
+    Turtle(2, device=options.device).fit(sets[0].spaces[0][:200])  # loads lazy libraries
     for part in options.parts:
         report(part, sets, options)
 

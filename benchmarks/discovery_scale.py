@@ -82,7 +82,8 @@ def main() -> None:
     options = parser.parse_args()
     device = resolve_device(options.device)
     print(
-        f"{options.rows:,} rows, widths {WIDTHS}, K = {options.clusters}; {device}, {torch.get_num_threads()} threads"
+        f"{options.rows:,} rows, widths {WIDTHS}, K = {options.clusters}; "
+        f"{device}, {torch.get_num_threads()} threads"
     )
 
     with tempfile.TemporaryDirectory(dir=options.dir) as folder:

@@ -16,6 +16,7 @@ import numpy as np
 import open_clip
 import timm
 import torch
+from embedstore.images.folder import list_images
 from PIL import Image
 from safetensors.torch import save_file
 from sklearn.datasets import load_sample_images
@@ -29,7 +30,6 @@ from embedstore.backbones.networks import load_network
 from embedstore.backbones.weights import HubFile, MissingWeightsError, weights_file
 from embedstore.devices import fastest_dtype, resolve_device
 from embedstore.images.decoding import decode_image
-from embedstore.images.folder import list_images
 from embedstore.images.preprocessing import preprocess
 from embedstore.parallel import usable_cores
 

@@ -10,12 +10,15 @@ from typer import Argument, Option
 
 import turtle_engine
 from cli.options import (
+    DATA_HELP,
     BatchSize,
     Data,
     Device,
+    Fast,
     Json,
     Models,
     Preset,
+    Ray,
     RunFolder,
     Seed,
     StorePath,
@@ -38,9 +41,7 @@ app = typer.Typer()
 
 @app.command(rich_help_panel=PANEL)
 def discover(
-    data: Annotated[
-        str | None, Argument(metavar="[DATA]", help="A folder of images, or a dataset's name.")
-    ] = None,
+    data: Annotated[str | None, Argument(metavar="[DATA]", help=DATA_HELP)] = None,
     out: Annotated[Path | None, Option(help="The run folder to write.")] = None,
     k: Annotated[
         str | None,
@@ -60,7 +61,9 @@ def discover(
     ] = None,
     models: Models = None,
     preset: Preset = None,
+    fast: Fast = False,
     seed: Seed = 0,
+    ray: Ray = None,
     batch_size: BatchSize = None,
     device: Device = None,
     store_path: StorePath = None,
@@ -79,12 +82,18 @@ def discover(
             "--no-names": no_names,
             "--seed": seed,
         }
-        per_job |= {"--solver": solver, "--steps": steps, "--model": models, "--preset": preset}
+        per_job |= {
+            "--solver": solver,
+            "--steps": steps,
+            "--model": models,
+            "--preset": preset,
+            "--fast": fast,
+        }
         if given := [name for name, value in per_job.items() if value]:
             raise InputError(
                 f"--jobs and {given[0]} do not go together; put each job's settings in the file."
             )
-        with open_store(store_path, device, batch_size) as store:
+        with open_store(store_path, device, batch_size, ray) as store:
             summary = turtle_engine.run_jobs(jobs, out, store=store)
         return _show_jobs(summary, as_json)
     if data is None or out is None:
@@ -94,12 +103,12 @@ def discover(
     if k not in (None, "auto") and not (k and k.isdecimal()):
         raise InputError(f"-k must be a whole number of 2 or more, not '{k}'; leave it out to estimate it.")
 
-    with open_store(store_path, device, batch_size) as store:
+    with open_store(store_path, device, batch_size, ray) as store:
         run = turtle_engine.discover(
             data,
             out,
             n_clusters="auto" if k is None or k == "auto" else int(k),
-            models=chosen_models(models, preset),
+            models=chosen_models(models, preset, fast),
             labels=labels,
             names=[] if no_names else names,
             solver=solver or "fast",

@@ -1,10 +1,11 @@
 """The entry point. Commands import their library calls when they run, which keeps --help quick."""
 
+import signal
 import sys
 
 import typer
 
-from cli import discovery_commands, store_commands
+from cli import discovery_commands, maintenance_commands, store_commands
 from cli.terminal import complain
 from embedstore.errors import EmbedstoreError, InputError
 
@@ -17,10 +18,13 @@ app = typer.Typer(
 )
 app.add_typer(discovery_commands.app)
 app.add_typer(store_commands.app)
+app.add_typer(maintenance_commands.app)
 
 
 def main() -> None:
     """Exits with 2 if the user's input is at fault, and with 1 on any other failure."""
+    # A machine that is being pre-empted gets SIGTERM. Unwinding commits finished work, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="embedstore")
     except (EmbedstoreError, OSError) as error:

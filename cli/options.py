@@ -12,14 +12,21 @@ from embedstore.errors import InputError
 if TYPE_CHECKING:
     from embedstore import Store
 
-Data = Annotated[str, Argument(metavar="DATA", help="A folder of images, or a dataset's name.")]
+SOURCE_HELP = "A folder, .tar, .zip, .parquet, list of paths or brace pattern, on disk or at a URL."
+DATA_HELP = f"{SOURCE_HELP} Or a dataset's name."
+
+Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `discover` wrote.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")]
 StorePath = Annotated[
-    Path | None,
+    str | None,
     Option(
-        "--store", envvar="EMBEDSTORE_HOME", show_default="your data folder", help="Where vectors are kept."
+        "--store",
+        envvar="EMBEDSTORE_HOME",
+        metavar="PATH",
+        show_default="your data folder",
+        help="The folder or bucket that keeps the vectors.",
     ),
 ]
 Device = Annotated[str | None, Option(show_default="the best present", help="cpu, cuda, cuda:N or mps.")]
@@ -35,22 +42,33 @@ Preset = Annotated[
 ]
 BatchSize = Annotated[int | None, Option(min=1, metavar="N", help="Images in one forward pass.")]
 
+Fast = Annotated[
+    bool, Option("--fast", help="Run the models in a quicker, less exact way, in spaces of their own.")
+]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over this Ray cluster.")]
 
-def chosen_models(models: list[str] | None, preset: str | None) -> list[str] | None:
+
+def chosen_models(models: list[str] | None, preset: str | None, fast: bool = False) -> list[str] | None:
     from embedstore.backbones.catalogue import preset_models
+    from embedstore.spaces import FAST_SUFFIX
 
     if models and preset:
         raise InputError("--model and --preset both choose the models; give only one.")
-    return preset_models(preset) if preset else models
+    models = preset_models(preset) if preset else models
+    return (
+        [name.removesuffix(FAST_SUFFIX) + FAST_SUFFIX for name in models or preset_models()]
+        if fast
+        else models
+    )
 
 
 @contextmanager
 def open_store(
-    path: str | Path | None, device: str | None = None, batch_size: int | None = None
+    path: str | Path | None, device: str | None = None, batch_size: int | None = None, ray: str | None = None
 ) -> Iterator["Store"]:
     """A store whose progress shows on stderr until the block ends."""
     from cli.progress import progress_display
     from embedstore import Store
 
     with progress_display() as on_progress:
-        yield Store(path, device=device, batch_size=batch_size, on_progress=on_progress)
+        yield Store(path, device=device, batch_size=batch_size, ray=ray, on_progress=on_progress)

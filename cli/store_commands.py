@@ -1,4 +1,4 @@
-"""Commands that fill the store and look after it."""
+"""Commands that fill the store and show what it holds."""
 
 import shlex
 from dataclasses import asdict
@@ -8,8 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from cli.options import BatchSize, Data, Device, Json, Models, Preset, StorePath, chosen_models, open_store
-from cli.terminal import complain, print_json, print_table, report_skipped, say
+from cli.options import (
+    SOURCE_HELP,
+    BatchSize,
+    Data,
+    Device,
+    Fast,
+    Json,
+    Models,
+    Preset,
+    Ray,
+    StorePath,
+    chosen_models,
+    open_store,
+)
+from cli.terminal import print_json, print_table, report_skipped, say
 from embedstore.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,10 +34,15 @@ app = typer.Typer()
 
 @app.command(rich_help_panel=PANEL)
 def embed(
-    source: Annotated[str, Argument(metavar="SOURCE", help="A folder of images.")],
-    name: Annotated[str | None, Option(show_default="the folder's", help="The dataset's name.")] = None,
+    source: Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)],
+    name: Annotated[str | None, Option(show_default="the source's", help="The dataset's name.")] = None,
     models: Models = None,
     preset: Preset = None,
+    fast: Fast = False,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Do part I, from 0, of N. The parts add up to one dataset.")
+    ] = None,
+    ray: Ray = None,
     batch_size: BatchSize = None,
     device: Device = None,
     store_path: StorePath = None,
@@ -33,22 +51,35 @@ def embed(
     """Compute the vectors that the store lacks.
 
     embedstore embed photos/ --model dinov2-b
+
+    embedstore embed 's3://bucket/gallery/{00000..00099}.tar' --shard 3/8
     """
-    with open_store(store_path, device, batch_size) as store:
-        dataset = store.embed(source, chosen_models(models, preset), name=name)
+    with open_store(store_path, device, batch_size, ray) as store:
+        dataset = store.embed(source, chosen_models(models, preset, fast), name=name, shard=shard)
     skipped = report_skipped(dataset.failures)
     counts = asdict(dataset.counts) if dataset.counts else {}
     if as_json:
         return print_json(_about(dataset) | counts | {"skipped": skipped})
     say(describe_counts(counts))
+    if not dataset.complete:
+        return say(f"'{dataset.name}' has {len(dataset):,} rows so far; the other shards add the rest.")
     say(f"Next: embedstore discover {shlex.quote(dataset.name)} --out run/")
 
 
 @app.command("import", rich_help_panel=PANEL)
 def import_(
-    file: Annotated[Path, Argument(metavar="FILE", help="A .npy array with one row per image.")],
+    file: Annotated[
+        Path,
+        Argument(
+            metavar="FILE",
+            help="A .npy array, a Parquet file or a folder of them, or a clip-retrieval folder.",
+        ),
+    ],
     name: Annotated[str, Option(help="The dataset's name. Import again under it to add a second space.")],
     space: Annotated[str, Option(help="A name for these vectors, which --model then takes.")],
+    column: Annotated[
+        str | None, Option(show_default="embedding, or img_emb", help="Where the vectors are.")
+    ] = None,
     store_path: StorePath = None,
     as_json: Json = False,
 ) -> None:
@@ -57,10 +88,10 @@ def import_(
     embedstore import clip.npy --name birds --space my-clip
     """
     with open_store(store_path) as store:
-        dataset = store.import_vectors(file, name=name, space=space)
+        dataset = store.import_vectors(file, name=name, space=space, column=column)
     if as_json:
         return print_json(_about(dataset))
-    say(f"Imported {len(dataset):,} rows into '{dataset.name}' as '{space}'. Keys are row numbers.")
+    say(f"Imported {len(dataset):,} rows into '{dataset.name}' as '{space}'.")
     say(f"Next: embedstore discover {shlex.quote(dataset.name)} --out run/")
 
 
@@ -68,7 +99,10 @@ def import_(
 def export(
     data: Data,
     out: Annotated[
-        Path, Option(help="A .parquet file, or a .npy file with its keys in a .keys.csv beside it.")
+        Path,
+        Option(
+            help="A .parquet file, a .npy file (with a .keys.csv beside it), or a folder for clip-retrieval."
+        ),
     ],
     models: Annotated[
         list[str] | None, Option("--model", "-m", show_default="the first", help="The space to write.")
@@ -99,13 +133,19 @@ def list_datasets(store_path: StorePath = None, as_json: Json = False) -> None:
     with open_store(store_path) as store:
         datasets = store.datasets()
     if as_json:
-        return print_json({"store": store.path, "datasets": [_about(dataset) for dataset in datasets]})
+        return print_json({"store": store.address, "datasets": [_about(dataset) for dataset in datasets]})
     if not datasets:
-        return say(f"{store.path} has no datasets yet. Next: embedstore embed FOLDER")
+        return say(f"{store.address} has no datasets yet. Next: embedstore embed FOLDER")
     print_table(
         ["dataset", "version", "rows", "spaces", "source"],
         [
-            [d.name, d.version, len(d), ", ".join(s.name for s in d.spaces), d.source or "imported"]
+            [
+                d.name if d.complete else f"{d.name} (incomplete)",
+                d.version,
+                len(d),
+                ", ".join(s.name for s in d.spaces),
+                d.source or "imported",
+            ]
             for d in datasets
         ],
     )
@@ -127,15 +167,21 @@ def info(
         row.space.to_json() | {"vectors": row.vectors, "segments": row.segments, "bytes": row.bytes}
         for row in usage
     ]
-    about = {} if dataset is None else _about(dataset) | {"skipped": report_skipped(dataset.failures)}
+    about: dict[str, Any] = {}
+    if dataset is not None:
+        about = _about(dataset) | {
+            "columns": dataset.schema.names,
+            "skipped": report_skipped(dataset.failures),
+        }
     if as_json:
         return print_json(
-            {"store": store.path, "format_version": store.format_version} | about | {"spaces": spaces}
+            {"store": store.address, "format_version": store.format_version} | about | {"spaces": spaces}
         )
-    say(f"Store {store.path}, format version {store.format_version}")
+    say(f"Store {store.address}, format version {store.format_version}")
     if dataset is not None:
         origin = dataset.source or "an import"
         say(f"Dataset {dataset.name}, version {dataset.version}: {len(dataset):,} rows from {origin}")
+        say(f"Columns: {', '.join(about['columns'])}")
     print_table(
         ["space", "id", "shape", "vectors in store", "segments", "size"],
         [
@@ -162,21 +208,6 @@ def models(store_path: StorePath = None, as_json: Json = False) -> None:
     say("--model also takes open_clip:ARCH/TAG, timm:NAME or a local folder.")
 
 
-@app.command(rich_help_panel=PANEL)
-def verify(store_path: StorePath = None, as_json: Json = False) -> None:
-    """Check every stored file against its checksum. Exits with 1 on damage."""
-    with open_store(store_path) as store:
-        result = store.verify()
-    for problem in result.problems:
-        complain(problem)
-    if as_json:
-        print_json({"ok": result.ok} | asdict(result))
-    else:
-        verdict = "all sound" if result.ok else f"{len(result.problems):,} damaged"
-        say(f"Checked {result.vectors:,} vectors and {result.datasets:,} datasets: {verdict}.")
-    raise typer.Exit(0 if result.ok else 1)
-
-
 def describe_counts(counts: dict[str, int]) -> str:
     return "{images:,} images, {failed:,} skipped; {computed:,} vectors computed, {cached:,} cached.".format(
         **counts
@@ -185,4 +216,4 @@ def describe_counts(counts: dict[str, int]) -> str:
 
 def _about(dataset: "Dataset") -> dict[str, Any]:
     about = {"name": dataset.name, "version": dataset.version, "rows": len(dataset), "source": dataset.source}
-    return about | {"spaces": [space.to_json() for space in dataset.spaces]}
+    return about | {"complete": dataset.complete, "spaces": [space.to_json() for space in dataset.spaces]}

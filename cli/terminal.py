@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from embedstore.images.folder import Failure
+    from embedstore.sources.rows import Failure
 
 MAX_NAMED_FAILURES = 20
 

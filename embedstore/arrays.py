@@ -1,8 +1,12 @@
 """What code that reads vectors may assume of them, whether they lie in memory or in a store."""
 
+import math
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
+
+BLOCK_VALUES = 2**24
 
 
 class Rows(Protocol):
@@ -25,3 +29,10 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
 def finite_rows(vectors: np.ndarray) -> np.ndarray:
     """Which rows hold neither NaN nor infinity."""
     return np.isfinite(vectors).reshape(len(vectors), -1).all(axis=1)
+
+
+def blocks_of(array: Rows, rows: range | None = None) -> Iterator[slice]:
+    """Runs of these rows, or of all, that fit in memory with ease."""
+    rows = range(len(array)) if rows is None else rows
+    step = max(1, BLOCK_VALUES // math.prod(array.shape[1:]))
+    return (slice(start, min(start + step, rows.stop)) for start in rows[::step])

@@ -9,7 +9,7 @@ def resolve_device(name: str | torch.device | None = None) -> torch.device:
     """The named device, or the best one present."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if name is None or name == "auto":
-        return accelerator or torch.device("cpu")
+        return torch.device("cpu" if accelerator is None else accelerator.type)
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -20,6 +20,14 @@ def resolve_device(name: str | torch.device | None = None) -> torch.device:
     if not present or (device.index or 0) >= torch.accelerator.device_count():
         raise InputError(f"This machine has no device '{name}'; leave it out to use the best one present.")
     return device
+
+
+def resolve_devices(name: str | None = None) -> list[torch.device]:
+    """Every GPU, unless one is named by its number."""
+    device = resolve_device(name)
+    if device.type == "cuda" and device.index is None:
+        return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    return [device]
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:

@@ -4,10 +4,11 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from embedstore.files import content_id
+from embedstore.io.files import content_id
 
 # Raise this when images/decoding.py starts to give other pixels for a file that it already reads.
 DECODE_POLICY = 1
+FAST_SUFFIX = "@fast"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from embedstore.errors import InputError
-from embedstore.files import content_id
+from embedstore.io.files import content_id
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,11 @@ class View:
             raise InputError(
                 f"The box {self.box} must be (left, top, right, bottom), as fractions from 0 to 1."
             )
+
+    @property
+    def shorter_side(self) -> float:
+        left, top, right, bottom = self.box
+        return min(right - left, bottom - top)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"box": [float(edge) for edge in self.box]}

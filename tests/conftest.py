@@ -33,6 +33,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("EMBEDSTORE_HOME", str(tmp_path / "store"))
+    monkeypatch.setenv("EMBEDSTORE_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
 
 

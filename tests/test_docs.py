@@ -24,7 +24,7 @@ def test_the_readme_s_python(photos):
 def test_reading_a_store_without_embedstore(store, photos, tiny_vit):
     dataset = store.embed(photos, tiny_vit)
     exec(example("docs/store-format.md"), names := {})
-    vectors = names["read_vectors"](store.path, "photos")
+    vectors = names["read_vectors"](Path(store.address), "photos")
     np.testing.assert_array_equal([vectors[key] for key in dataset.keys], dataset.vectors())
 
 

@@ -18,8 +18,16 @@ MEAN_COSINE = 0.999
 WORST_COSINE = 0.995
 TRIAL_IMAGES = 4
 
+Images = Sequence[np.ndarray] | torch.Tensor  # each (height, width, 3) bytes; a tensor is on the device
+
 _log = logging.getLogger(__name__)
 _loading = threading.Lock()  # timm builds models under global settings
+
+
+def agree(exact: np.ndarray, other: np.ndarray) -> bool:
+    first, second = (torch.tensor(rows).flatten(1).float() for rows in (exact, other))
+    cosines = torch.cosine_similarity(first, second)
+    return bool(cosines.mean() >= MEAN_COSINE and cosines.min() >= WORST_COSINE)
 
 
 class Encoder:
@@ -35,8 +43,7 @@ class Encoder:
         mean, std = (torch.tensor(values)[:, None, None] for values in (recipe.mean, recipe.std))
         self._scale, self._shift = (1 / (255 * std)).to(device), (-mean / std).to(device)
 
-    def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        """Each image is (height, width, 3)."""
+    def __call__(self, images: Images) -> np.ndarray:
         vectors, start = [], 0
         while start < len(images):
             batch = images[start : start + self.max_batch]
@@ -49,24 +56,26 @@ class Encoder:
                 self.max_batch = min(self.max_batch, len(batch) // 2)
         return np.concatenate(vectors)
 
-    def lower_precision(self, dtype: torch.dtype, trial: Sequence[np.ndarray]) -> bool:
+    def lower_precision(self, dtype: torch.dtype, trial: Images) -> bool:
         """Casts the weights once, which autocast would do for every batch. False if the vectors suffered."""
-        exact = torch.from_numpy(self(trial)).flatten(1).float()
+        exact = self(trial)
         stack = next((part for part in self._network.modules() if isinstance(part, LeanStack)), None)
         (self._network if stack is None else stack).to(dtype)
         self._input_dtype = dtype if stack is None else torch.float32
-        cosines = torch.cosine_similarity(exact, torch.from_numpy(self(trial)).flatten(1).float())
-        return bool(cosines.mean() >= MEAN_COSINE and cosines.min() >= WORST_COSINE)
+        return agree(exact, self(trial))
 
     @torch.inference_mode()
-    def _forward(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        # Pixels cross the bus as bytes, from pinned memory: a quarter of the traffic, and no wait for it.
+    def _forward(self, images: Images) -> np.ndarray:
+        pixels = (images if isinstance(images, torch.Tensor) else self._upload(images)).permute(0, 3, 1, 2)
+        inputs = (pixels * self._scale).add_(self._shift).to(self._input_dtype)
+        return self._network(inputs).to(torch.float16).cpu().numpy()
+
+    def _upload(self, images: Sequence[np.ndarray]) -> torch.Tensor:
+        """Pixels cross the bus as bytes, from pinned memory: a quarter of the traffic, and no wait for it."""
         pinned = self.device.type == "cuda"
         pixels = torch.empty((len(images), *images[0].shape), dtype=torch.uint8, pin_memory=pinned)
         np.stack(images, out=pixels.numpy())
-        pixels = pixels.to(self.device, non_blocking=pinned).permute(0, 3, 1, 2)
-        inputs = (pixels * self._scale).add_(self._shift).to(self._input_dtype)
-        return self._network(inputs).to(torch.float16).cpu().numpy()
+        return pixels.to(self.device, non_blocking=pinned)
 
 
 class TunedEncoder:
@@ -88,14 +97,13 @@ class TunedEncoder:
         self._device = device
         self._encoders: dict[torch.dtype, Encoder] = {}
 
-    def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
+    def __call__(self, images: Images) -> np.ndarray:
         vectors = self._encoder(self.dtype, images)(images)
-        overflowed = np.flatnonzero(~finite_rows(vectors)).tolist()
-        if overflowed and self.dtype != torch.float32:
-            vectors[overflowed] = self._encoder(torch.float32, images)([images[row] for row in overflowed])
+        for row in np.flatnonzero(~finite_rows(vectors)).tolist() if self.dtype != torch.float32 else ():
+            vectors[row] = self._encoder(torch.float32, images)(images[row : row + 1])[0]
         return vectors
 
-    def _encoder(self, dtype: torch.dtype, images: Sequence[np.ndarray]) -> Encoder:
+    def _encoder(self, dtype: torch.dtype, images: Images) -> Encoder:
         with _loading:
             if self.dtype not in self._encoders and self.dtype != torch.float32:
                 self._try_lower_precision(images[:TRIAL_IMAGES])
@@ -104,7 +112,7 @@ class TunedEncoder:
                 self._encoders[dtype] = self._load()
             return self._encoders[dtype]
 
-    def _try_lower_precision(self, trial: Sequence[np.ndarray]) -> None:
+    def _try_lower_precision(self, trial: Images) -> None:
         encoder = self._load()
         if encoder.lower_precision(self.dtype, trial):
             self._encoders[self.dtype] = encoder

@@ -14,6 +14,8 @@ from timm.models import vision_transformer as timm_vit
 from torch import nn
 
 _QUICK_GELU_SLOPE = 1.702
+_HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
+_CACHED_SCORES = 2**19
 
 
 class LeanBlock(nn.Module):
@@ -38,7 +40,7 @@ class LeanBlock(nn.Module):
         queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each (images, heads, tokens, head width)
         if self.class_token_only:
             queries, tokens = queries[:, :, :1], tokens[:, :1].contiguous()
-        attended = F.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+        attended = attend(queries, keys, values).transpose(1, 2).flatten(2)
         _add_to(tokens, self.projection(attended), self.attention_gain)
         _add_to(tokens, self.mlp(self.mlp_norm(tokens)), self.mlp_gain)
         return tokens
@@ -53,6 +55,18 @@ class LeanStack(nn.Sequential):
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         inner = tokens.to(next(self.parameters()).dtype).contiguous()
         return super().forward(inner).to(tokens.dtype)
+
+
+def attend(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Without AMX, torch's fused bfloat16 kernel takes three times as long as two plain products."""
+    if queries.dtype != torch.bfloat16 or not queries.is_cpu or _HAS_AMX:
+        return F.scaled_dot_product_attention(queries, keys, values)
+    _, heads, length, width = keys.shape
+    step = max(1, _CACHED_SCORES // (heads * length * queries.shape[2]))
+    # Softmax ignores a shift of the keys, and centred ones give scores that lose less in rounding.
+    centred = (keys - keys.mean(2, keepdim=True)).mul_(width**-0.5)
+    chunks = zip(queries.split(step), centred.split(step), values.split(step), strict=True)
+    return torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in chunks])
 
 
 def make_lean(network: Any) -> nn.Module:

@@ -1,18 +1,17 @@
 """From what the user calls a model to its space, without importing torch where that can be helped."""
 
 import difflib
-import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from embedstore.backbones.catalogue import catalogue
 from embedstore.backbones.weights import LocalModel, current_revision
 from embedstore.errors import InputError
-from embedstore.files import content_id, create_json, published, user_path
-from embedstore.images.folder import printable
+from embedstore.io.files import content_id, printable, user_path
 from embedstore.spaces import Space
-from embedstore.store.layout import Layout, read_record
+from embedstore.store.layout import Layout
 
 
 def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
@@ -33,8 +32,7 @@ def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
         space = _pinned(layout, identity, lambda: _describe_local(local, identity))
         if space.folder != str(folder):
             space = replace(space, folder=str(folder))
-            with published(_pin_path(layout, identity), replace=True) as draft:
-                draft.write_text(json.dumps(space.to_json()), encoding="utf-8")
+            layout.write_record(_pin_name(identity), space.to_json(), replace=True)
         return replace(space, name=printable(name))
 
     close = (
@@ -51,12 +49,10 @@ def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
 
 def _pinned(layout: Layout, name: str, describe: Callable[[], Space]) -> Space:
     """The store remembers what a name first meant, so a push to the hub cannot empty the cache."""
-    path = _pin_path(layout, name)
-    if not path.exists():
-        space = describe()
-        layout.create()
-        create_json(path, space.to_json())
-    return read_record(path, Space.from_json, "delete it")
+    with suppress(FileNotFoundError):
+        return layout.read_record(_pin_name(name), Space.from_json)
+    layout.write_record(_pin_name(name), describe().to_json())
+    return layout.read_record(_pin_name(name), Space.from_json)
 
 
 def _where_last_seen(space: Space, layout: Layout) -> Space:
@@ -66,8 +62,8 @@ def _where_last_seen(space: Space, layout: Layout) -> Space:
     return replace(space, folder=_pinned(layout, space.network.weights, lambda: space).folder)
 
 
-def _pin_path(layout: Layout, name: str) -> Path:
-    return layout.models / f"{content_id(name)}.json"
+def _pin_name(name: str) -> str:
+    return f"models/{content_id(name)}.json"
 
 
 def _describe_registered(name: str) -> Space:

@@ -8,7 +8,7 @@ from typing import Literal, Self
 import huggingface_hub
 
 from embedstore.errors import InputError
-from embedstore.files import sha256_of
+from embedstore.io.files import sha256_of
 from embedstore.spaces import Space
 
 _LOCAL_LAYOUTS: dict[Literal["open_clip", "timm"], tuple[str, str]] = {

@@ -42,7 +42,7 @@ def embed_texts(
                 writer.add(keys[rows], vectors)
                 done += len(rows)
                 on_progress(Progress("Embedding words", done, len(missing)))
-    return Snapshot(folder).vectors(_keys(texts))[:]
+    return np.asarray(Snapshot(folder).vectors(_keys(texts)))
 
 
 def _keys(texts: Sequence[str]) -> Keys:

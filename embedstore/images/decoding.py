@@ -69,6 +69,11 @@ def decode_image(data: bytes, *, enough: int | None = None) -> Image.Image:
         raise UnreadableImageError(f"the image is damaged: {' '.join(str(error).split())}") from error
 
 
+def format_of(data: bytes) -> str:
+    """A file suffix for an image that is known to decode."""
+    return str(Image.open(io.BytesIO(data), formats=_FORMATS).format).lower().replace("jpeg2000", "jp2")
+
+
 def _as_seen(image: Image.Image) -> Image.Image:
     image.load()
     turn = _upright_turn(image)

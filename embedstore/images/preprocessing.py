@@ -22,7 +22,7 @@ def preprocess(image: Image.Image, recipe: Preprocessing) -> np.ndarray:
     """(height, width, 3). The geometry is that of torchvision's Resize and CenterCrop, to the pixel."""
     resample = Image.Resampling[recipe.interpolation.upper()]
     height, width = recipe.size
-    resized_height, resized_width = _resized_shape(image.height, image.width, recipe)
+    resized_height, resized_width = resized_shape(image.height, image.width, recipe)
 
     if resized_height < height or resized_width < width:
         canvas = Image.new("RGB", (width, height), recipe.fill)
@@ -41,7 +41,7 @@ def preprocess(image: Image.Image, recipe: Preprocessing) -> np.ndarray:
     return np.asarray(image.resize((width, height), resample, box))
 
 
-def _resized_shape(height: int, width: int, recipe: Preprocessing) -> tuple[int, int]:
+def resized_shape(height: int, width: int, recipe: Preprocessing) -> tuple[int, int]:
     target_height, target_width = recipe.resize
     if recipe.fit == "squash":
         return recipe.resize

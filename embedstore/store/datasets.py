@@ -1,35 +1,38 @@
 """Datasets: named tables of images, in numbered, create-only versions."""
 
-import hashlib
-import json
-import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from embedstore.errors import DamagedStoreError, InputError
-from embedstore.files import content_id, published
-from embedstore.images.folder import Failure, read_file
+from embedstore.errors import InputError
+from embedstore.io.files import content_id
+from embedstore.sources.fetching import FETCHED_COLUMNS, Fetcher
+from embedstore.sources.rows import Failure
 from embedstore.spaces import Space
-from embedstore.store.keys import HASH_TYPE, Keys, items_from_arrow
-from embedstore.store.layout import Layout
+from embedstore.store.checksums import Checksum
+from embedstore.store.keys import Keys, items_from_arrow
+from embedstore.store.layout import Layout, damage
 from embedstore.store.segments import SpaceFolder
 from embedstore.store.vectors import Snapshot, Vectors
 from embedstore.views import WHOLE_IMAGE, View
 
-SCHEMA = pa.schema({"key": pa.string(), "hash": HASH_TYPE, "path": pa.binary(), "label": pa.string()})
-_FAILURE_SCHEMA = pa.schema(
-    {"key": pa.string(), "reason": pa.string(), "space": pa.string(), "hash": HASH_TYPE}
-)
-_METADATA_KEY = b"embedstore"
+BLOCK_ROWS = 65_536
+
 _MAX_NAME_LENGTH = 60
-_FORBIDDEN_IN_NAMES = re.compile(r'^[.\s]|[\x00-\x1f/\\:*?"<>|\ud800-\udfff]|[.\s]$')
+_FORBIDDEN_IN_NAMES = re.compile(r'^[.\s]|[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|[.\s]$')
+_VERSION_FILE = re.compile(r"\d{8}\.json")
+
+
+class TableFile(TypedDict):
+    name: str
+    checksum: Checksum
 
 
 @dataclass(frozen=True)
@@ -46,19 +49,22 @@ class EmbedCounts:
 class Dataset:
     """One version of a dataset. Every row has a vector in each of `spaces`.
 
-    `source` is the folder of the images, and None for imported vectors. `counts` is set by the call that
-    embedded the source.
+    `source` is the address of the images, and `root` what their paths are relative to; both are None for
+    imported vectors. It is not `complete` while some of the source still lacks vectors: other shards are
+    at work, or a repair dropped some. `counts` is set by the call that embedded the source.
     """
 
     layout: Layout = field(repr=False)
     name: str
     version: int
     rows: int
-    source: Path | None
+    source: str | None
+    root: str | None = field(repr=False)
     spaces: tuple[Space, ...]
-    fingerprint: str
-    checksums: dict[str, str] = field(repr=False)  # of each imported array, by space id
-    failures_file: str | None = field(repr=False)
+    complete: bool
+    fingerprint: str = field(repr=False)  # of the keys and hashes, in order
+    imports: dict[str, str] = field(repr=False)  # the checksum of each imported array, by space id
+    files: dict[str, TableFile] = field(repr=False)  # `rows`, and `failures` if there are any
     counts: EmbedCounts | None = None
 
     def __len__(self) -> int:
@@ -66,24 +72,45 @@ class Dataset:
 
     @cached_property
     def table(self) -> pa.Table:
-        """Columns `key`, `hash`, `path` and `label`, in key order."""
-        return _read_table(_version_path(self.layout, self.name, self.version))
+        """`key`, `hash`, where the bytes are, `label`, `caption` and the user's columns."""
+        with self._open("rows") as file:
+            return file.read()
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        with self._open("rows") as file:
+            return file.schema_arrow
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        """Reads no other column."""
+        if name not in self._columns:
+            with self._open("rows") as file:
+                self._columns[name] = file.read([name])[name]
+        return self._columns[name]
+
+    def blocks(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        with self._open("rows") as file:
+            for batch in file.iter_batches(BLOCK_ROWS, columns=columns):
+                yield pa.table(batch)
+
+    def item_blocks(self) -> Iterator[np.ndarray]:
+        return (items_from_arrow(block["hash"]) for block in self.blocks(["hash"]))
 
     @cached_property
     def keys(self) -> list[str]:
-        return self.table["key"].to_pylist()
+        return self.column("key").to_pylist()
 
     @cached_property
     def labels(self) -> list[str | None]:
-        """The name of each image's folder. Only scoring reads these."""
-        return self.table["label"].to_pylist()
+        """From the source's label column, or the name of each image's folder. Only scoring reads these."""
+        return self.column("label").to_pylist()
 
     @cached_property
     def failures(self) -> list[Failure]:
-        if self.failures_file is None:
+        if "failures" not in self.files:
             return []
-        table = _read_table(self.layout.datasets / self.name / self.failures_file)
-        return [Failure(**row) for row in table.to_pylist()]
+        with self._open("failures") as file:
+            return [Failure(**row) for row in file.read().to_pylist()]
 
     def space(self, model: str | Space | None = None) -> Space:
         """One of `spaces`, by name or by value; without either, the first."""
@@ -96,23 +123,63 @@ class Dataset:
 
     def content(self, spaces: Sequence[Space]) -> str:
         """Changes whenever the keys, or their vectors in these spaces, do."""
-        return content_id([self.fingerprint, [[space.id, self.checksums.get(space.id)] for space in spaces]])
+        return content_id([self.fingerprint, [[space.id, self.imports.get(space.id)] for space in spaces]])
 
     def vectors(self, model: str | Space | None = None, view: View = WHOLE_IMAGE) -> Vectors:
         """A lazy array, aligned with `keys`."""
         return Snapshot(SpaceFolder(self.layout, self.space(model))).vectors(self.vector_keys(view))
 
     def vector_keys(self, view: View = WHOLE_IMAGE) -> Keys:
-        return Keys.of(items_from_arrow(self.table["hash"]), view.id)
+        return Keys.of(items_from_arrow(self.column("hash")), view.id)
 
-    def image_path(self, row: int) -> Path:
-        if self.source is None:
+    def count_missing(self, space: Space) -> int:
+        snapshot = Snapshot(SpaceFolder(self.layout, space))
+        return sum(int((~snapshot.holds(Keys.of(items))).sum()) for items in self.item_blocks())
+
+    def image_bytes(self, image: int | str) -> bytes:
+        """The very bytes that were embedded, by row number or by key, or UnreadableImageError."""
+        return self._fetcher.fetch(self._location(image))
+
+    def image_file(self, image: int | str) -> str | None:
+        """The address of the image's own file. None if it lies inside another."""
+        location = self._location(image)
+        return self._fetcher.address(location) if location["offset"] is None else None
+
+    def file_name(self, role: str) -> str:
+        return f"datasets/{self.name}/{self.files[role]['name']}"
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("rows", "source", "root", "complete", "fingerprint", "imports", "files")
+        return {name: getattr(self, name) for name in names} | {"spaces": [s.to_json() for s in self.spaces]}
+
+    def _location(self, image: int | str) -> dict[str, Any]:
+        row = self.column("key").index(image).as_py() if isinstance(image, str) else image
+        if isinstance(image, str) and row < 0:
+            raise InputError(f"The dataset '{self.name}' has no image with the key '{image}'.")
+        return {name: self.column(name)[row].as_py() for name in FETCHED_COLUMNS}
+
+    @cached_property
+    def _fetcher(self) -> Fetcher:
+        if self.root is None:
             raise InputError(f"The dataset '{self.name}' was imported as vectors and has no images.")
-        return self.source / os.fsdecode(self.table["path"][row].as_py())
+        return Fetcher(self.root)
 
-    def image_bytes(self, row: int) -> bytes:
-        """The very bytes that were embedded, or UnreadableImageError."""
-        return read_file(self.image_path(row), self.table["hash"][row].as_py())
+    @cached_property
+    def _columns(self) -> dict[str, pa.ChunkedArray]:
+        return {}
+
+    @contextmanager
+    def _open(self, role: str) -> Iterator[pq.ParquetFile]:
+        shelf, name = self.layout.shelf, self.file_name(role)
+        try:
+            path = shelf.local(name)
+            try:
+                with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+                    yield file
+            except (OSError, pa.ArrowException) as error:
+                raise damage(shelf, name, "is damaged" if path.exists() else "is missing") from error
+        except FileNotFoundError:
+            raise damage(shelf, name, "is missing") from None
 
 
 def check_name(name: str) -> str:
@@ -128,125 +195,49 @@ def as_name(text: str) -> str:
     return _FORBIDDEN_IN_NAMES.sub("_", text[:_MAX_NAME_LENGTH]) or "_"
 
 
+def version_name(name: str, version: int) -> str:
+    return f"datasets/{name}/{version:08d}.json"
+
+
+def latest_name(name: str) -> str:
+    """A note of the last version, by which `verify` can tell that its record has been deleted."""
+    return f"datasets/{name}/latest.json"
+
+
 def versions(layout: Layout, name: str) -> list[int]:
-    if name != as_name(name):
-        return []
-    return sorted(int(path.stem) for path in (layout.datasets / name).glob("[0-9]" * 8 + ".parquet"))
-
-
-def dataset_names(layout: Layout) -> list[str]:
-    return sorted(folder.name for folder in layout.datasets.glob("*") if versions(layout, folder.name))
+    files = layout.shelf.names(f"datasets/{name}") if name == as_name(name) else []
+    return [int(file[:8]) for file in files if _VERSION_FILE.fullmatch(file)]
 
 
 def find_dataset(layout: Layout, name: str, version: int | None = None) -> Dataset | None:
-    """The given version, or the latest. Reads only the file's footer."""
+    """The given version, or the latest. Reads only its record."""
     known = versions(layout, name)
     if not known or (version is not None and version not in known):
         return None
-    return _open(layout, name, version or known[-1])
+    chosen = version or known[-1]
 
+    def parse(record: dict[str, Any]) -> Dataset:
+        record["spaces"] = tuple(map(Space.from_json, record["spaces"]))
+        return Dataset(layout, name, chosen, **record)
 
-def save_dataset(
-    layout: Layout,
-    name: str,
-    table: pa.Table,
-    *,
-    after: Dataset | None,
-    source: Path | None,
-    spaces: Sequence[Space],
-    failures: Sequence[Failure] = (),
-    checksums: Mapping[str, str] | None = None,
-) -> Dataset | None:
-    """Adds the version that follows `after`, unless that says the same.
-
-    None means that another writer added it first: look at theirs and try again.
-    """
-    layout.create()
-    about = {
-        "source": source and str(source),
-        "spaces": [space.to_json() for space in spaces],
-        "fingerprint": fingerprint_of(table),
-        "failures": _save_failures(layout.datasets / name, failures),
-        "checksums": checksums or {},
-    }
-    metadata, version = json.dumps(about).encode(), after.version if after else 0
-    if after and _read_footer(_version_path(layout, name, version))[1] == metadata:
-        return after
     try:
-        _write_table(
-            table.replace_schema_metadata({_METADATA_KEY: metadata}), _version_path(layout, name, version + 1)
-        )
-    except FileExistsError:
+        return layout.read_record(version_name(name, chosen), parse)
+    except FileNotFoundError:  # it is being removed
         return None
-    return _open(layout, name, version + 1)
 
 
-def fingerprint_of(table: pa.Table) -> str:
-    """Stands for the rows: their keys and their content, in order."""
-    keys = table["key"].cast(pa.large_string()).combine_chunks()
-    offsets = np.frombuffer(keys.buffers()[1], np.int64, len(keys) + 1, 8 * keys.offset)
-    digest = hashlib.sha256(items_from_arrow(table["hash"]).data)
-    digest.update(offsets - offsets[0])
-    digest.update(keys.buffers()[2][offsets[0] : offsets[-1]])
-    return digest.hexdigest()[:16]
+def latest_datasets(layout: Layout) -> list[Dataset]:
+    found = (find_dataset(layout, name) for name in layout.shelf.names("datasets"))
+    return [dataset for dataset in found if dataset is not None]
 
 
-def _open(layout: Layout, name: str, version: int) -> Dataset:
-    path = _version_path(layout, name, version)
-    rows, metadata = _read_footer(path)
-    try:
-        about = json.loads(metadata)
-        spaces = tuple(Space.from_json(record) for record in about["spaces"])
-        source = about["source"] and Path(about["source"])
-        return Dataset(
-            layout,
-            name,
-            version,
-            rows,
-            source,
-            spaces,
-            about["fingerprint"],
-            about["checksums"],
-            about["failures"],
-        )
-    except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(path) from error
+def all_versions(layout: Layout, name: str) -> list[Dataset]:
+    found = (find_dataset(layout, name, version) for version in versions(layout, name))
+    return [dataset for dataset in found if dataset is not None]
 
 
-def _read_footer(path: Path) -> tuple[int, bytes]:
-    try:
-        footer = pq.read_metadata(path)
-        return footer.num_rows, footer.metadata[_METADATA_KEY]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise _damaged(path) from error
-
-
-def _save_failures(folder: Path, failures: Sequence[Failure]) -> str | None:
-    if not failures:
-        return None
-    path = folder / f"failures-{content_id(repr(failures))}.parquet"
-    if not path.exists():
-        table = pa.Table.from_pylist([failure._asdict() for failure in failures], _FAILURE_SCHEMA)
-        _write_table(table, path, replace=True)  # a racing writer brings the same content
-    return path.name
-
-
-def _version_path(layout: Layout, name: str, version: int) -> Path:
-    return layout.datasets / name / f"{version:08d}.parquet"
-
-
-def _write_table(table: pa.Table, path: Path, *, replace: bool = False) -> None:
-    with published(path, replace=replace) as draft:
-        pq.write_table(table, draft, compression="zstd", write_page_checksum=True)
-
-
-def _read_table(path: Path) -> pa.Table:
-    try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            return file.read()
-    except (OSError, pa.ArrowException) as error:
-        raise _damaged(path) from error
-
-
-def _damaged(path: Path) -> DamagedStoreError:
-    return DamagedStoreError(f"{path} is damaged; delete it, then embed or import its source again.")
+def kept_versions(layout: Layout) -> Iterator[Dataset]:
+    """Of every dataset, all but the unfinished versions that a later one has overtaken."""
+    for name in layout.shelf.names("datasets"):
+        found = all_versions(layout, name)
+        yield from (dataset for dataset in found if dataset.complete or dataset is found[-1])

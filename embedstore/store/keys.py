@@ -29,6 +29,8 @@ class Keys:
         return len(self.items)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        if isinstance(rows, np.ndarray) and rows.dtype != bool:
+            return type(self)(self.items.take(rows, axis=0), self.views[rows])  # several times faster
         return type(self)(self.items[rows], self.views[rows])
 
     def fingerprints(self) -> np.ndarray:
@@ -41,6 +43,10 @@ def items_from_digests(digests: Iterable[bytes]) -> np.ndarray:
 
 
 def items_from_arrow(column: pa.ChunkedArray) -> np.ndarray:
+    """Nulls become zeros."""
+    if not len(column):
+        return np.empty((0, 4), "<u8")
+    column = column.fill_null(bytes(32)) if column.null_count else column
     array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return np.frombuffer(array.buffers()[1], "<u8", 4 * len(array), 32 * array.offset).reshape(-1, 4)
 
@@ -83,6 +89,20 @@ class KeyTable:
         held, sought = self._keys[at], wanted[asked]
         same = (held.items == sought.items).all(axis=1) & (held.views == sought.views)
         return asked[same], self._rows[at[same]]
+
+
+class ItemSet:
+    def __init__(self, items: np.ndarray) -> None:
+        self.items = items[np.unique(np.ascontiguousarray(items).view("V32"), return_index=True)[1]]
+        self._table = KeyTable.build(Keys.of(self.items))
+
+    def contains(self, items: np.ndarray) -> np.ndarray:
+        if not len(self.items):
+            return np.zeros(len(items), bool)
+        order = np.argsort(items[:, 0])
+        wanted, found = Keys.of(items)[order], np.zeros(len(items), bool)
+        found[order[self._table.find(wanted, wanted.fingerprints())[0]]] = True
+        return found
 
 
 def _equal_pairs(needles: np.ndarray, sorted_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,23 +1,30 @@
-"""Where a store keeps what, and its format version."""
+"""A store's place, its format version and its JSON records."""
 
 import json
 import os
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import platformdirs
 
 from embedstore.errors import DamagedStoreError, InputError
-from embedstore.files import create_json, user_path
+from embedstore.io import places
+from embedstore.io.files import content_id
+from embedstore.io.remote import is_url, is_web
+from embedstore.store.bucket import Bucket
+from embedstore.store.shelf import Disk, Shelf
 
 FORMAT_VERSION = 1
+MARKER = "store.json"
 
 Record = TypeVar("Record")
 
 
-def default_root() -> Path:
-    return Path(os.environ.get("EMBEDSTORE_HOME") or platformdirs.user_data_dir("embedstore"))
+def default_address() -> str:
+    return os.environ.get("EMBEDSTORE_HOME") or platformdirs.user_data_dir("embedstore")
 
 
 def refuse_newer(what: str, version: int, known: int) -> None:
@@ -27,37 +34,77 @@ def refuse_newer(what: str, version: int, known: int) -> None:
         )
 
 
-def read_record(path: Path, parse: Callable[[Any], Record], cure: str) -> Record:
-    try:
-        return parse(json.loads(path.read_bytes()))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise DamagedStoreError(f"{path} is damaged; {cure}.") from error
+class DamagedFileError(DamagedStoreError):
+    def __init__(self, message: str, name: str) -> None:
+        super().__init__(message, name)
+        self.name = name
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+def damage(shelf: Shelf, name: str, problem: str) -> DamagedFileError:
+    return DamagedFileError(f"{shelf.where(name)} {problem}; run `embedstore verify --repair`.", name)
 
 
 class Layout:
-    """Opening checks the format and writes nothing; `create` comes before the first write."""
+    """Opening checks the format and writes nothing. `id` is None until the first write creates the store."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = user_path(root).resolve()
-        self.spaces = self.root / "spaces"
-        self.views = self.root / "views"
-        self.datasets = self.root / "datasets"
-        self.models = self.root / "models"
-        self.hashes = self.root / "hashes"
-        self.samples = self.root / "samples"
-        self._marker = self.root / "store.json"
+    def __init__(self, address: str | Path) -> None:
+        self.address = places.absolute(address)
+        if is_web(self.address):
+            raise InputError("A store must be a folder or an s3://, gs:// or az:// bucket; check --store.")
+        self.shelf: Shelf = Bucket(self.address) if is_url(self.address) else Disk(Path(self.address))
 
         # Listed before the marker is looked for: a store being created right now gets its marker first.
-        occupied = self.root.is_file() or any(path.name != "lost+found" for path in self.root.glob("[!.]*"))
-        if self._marker.exists():
-            version = read_record(
-                self._marker, lambda r: int(r["format_version"]), "restore it from a backup"
-            )
-            refuse_newer(f"The store {self.root}", version, FORMAT_VERSION)
-        elif occupied:
+        occupied = set(self.shelf.names("")) - {"lost+found"} or Path(self.address).is_file()
+        self.id = self._read_marker()
+        if occupied and self.id is None:
             raise InputError(
-                f"{self.root} is neither a store nor an empty folder; choose another for --store."
+                f"{self.address} is neither a store nor an empty folder; choose another for --store."
             )
 
+    def require(self) -> None:
+        if self._read_marker() is None:
+            raise InputError(f"There is no store at {self.address}; check --store.")
+
     def create(self) -> None:
-        create_json(self._marker, {"format_version": FORMAT_VERSION})
+        if self.id is None:
+            marker = {"format_version": FORMAT_VERSION, "id": secrets.token_hex(8)}
+            with suppress(FileExistsError):
+                self.shelf.write(MARKER, json.dumps(marker, indent=2).encode())
+            self.id = self._read_marker()
+
+    def write_record(self, name: str, record: dict[str, Any], *, replace: bool = False) -> bool:
+        """Whether it was written. Unless `replace` is set, one that is there already stays."""
+        self.create()
+        try:
+            text = json.dumps(record | {"checksum": content_id(record)}, indent=2)
+            self.shelf.write(name, text.encode(), replace=replace)
+        except FileExistsError:
+            return False
+        return True
+
+    def read_record(self, name: str, parse: Callable[[Any], Record], *, immutable: bool = False) -> Record:
+        """Raises FileNotFoundError if there is none. An `immutable` one may come from a cache."""
+        data = self.shelf.local(name).read_bytes() if immutable else self.shelf.read(name)
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            record = json.loads(data)
+            if record.pop("checksum") == content_id(record):
+                return parse(record)
+        raise damage(self.shelf, name, "is damaged")
+
+    def _read_marker(self) -> str | None:
+        try:
+            marker = json.loads(self.shelf.read(MARKER))
+            refuse_newer(f"The store {self.address}", marker["format_version"], FORMAT_VERSION)
+            return str(marker["id"])
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedStoreError(
+                f'{self.shelf.where(MARKER)} is damaged; restore it, or write {{"format_version": '
+                f'{FORMAT_VERSION}, "id": "any"}} there if this release made the store.'
+            ) from error

@@ -1,68 +1,88 @@
-"""Which dataset a folder becomes, and whether a word means a folder or a dataset."""
+"""Which dataset a source becomes, and whether a word means a source or a dataset."""
 
 import itertools
+import re
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from embedstore.errors import InputError
-from embedstore.files import user_path
-from embedstore.store.datasets import Dataset, as_name, check_name, dataset_names, find_dataset
+from embedstore.io import places
+from embedstore.io.files import user_path
+from embedstore.io.remote import is_url
+from embedstore.sources.patterns import split_pattern
+from embedstore.sources.plan import is_source
+from embedstore.store.datasets import Dataset, as_name, check_name, find_dataset, latest_datasets
+from embedstore.store.keys import ItemSet
 from embedstore.store.layout import Layout
+from embedstore.store.publishing import Draft
 
 DATASET_PREFIX = "dataset:"
 
+_FILE_ENDING = re.compile(r"\.(tar|zip|parquet|csv|tsv|txt|jsonl)$", re.IGNORECASE)
 
-def name_for_folder(
-    layout: Layout, folder: Path, chosen: str | None, hashes: pa.ChunkedArray | None = None
-) -> str:
-    """A name passes to another folder only when the first is gone.
 
-    Unless the name was chosen, some of the folder's `hashes` must also show that it is the same one, moved.
+def name_for_source(layout: Layout, source: str, chosen: str | None, draft: Draft | None = None) -> str:
+    """A name passes to another source only when the first is gone.
+
+    Unless the name was chosen, some of the `draft`'s images must also show that it is the same one, moved.
     """
 
     def holder(name: str) -> Dataset | None:
         dataset = find_dataset(layout, name)
-        if dataset is None or dataset.source == folder:
+        if dataset is None or dataset.source == source:
             return None
-        if dataset.source is None or dataset.source.exists():
+        if dataset.source is None or not source_is_gone(dataset):
             return dataset
-        moved = (
-            chosen
-            or hashes is None
-            or pc.any(pc.is_in(hashes, dataset.table["hash"].combine_chunks())).as_py()
-        )
-        return None if moved else dataset
+        return None if chosen or draft is None or _overlap(dataset, draft) else dataset
 
     if chosen is not None:
-        if other := holder(check_name(chosen)):
-            held = f"the images of {other.source}" if other.source else "imported vectors"
-            raise InputError(f"The dataset '{chosen}' holds {held}; choose another --name.")
-        return chosen
+        if (other := holder(check_name(chosen))) is None:
+            return chosen
+        if other.source is None:
+            raise InputError(f"The dataset '{chosen}' holds imported vectors; choose another --name.")
+        raise InputError(
+            f"The dataset '{chosen}' holds the images of {other.source}; choose another --name, "
+            "or use `embedstore relocate` if this is a copy of them."
+        )
 
-    for name in dataset_names(layout):
-        if (dataset := find_dataset(layout, name)) and dataset.source == folder:
-            return name
-    base = as_name(folder.name[:50])
+    for dataset in latest_datasets(layout):
+        if dataset.source == source:
+            return dataset.name
+    pattern = split_pattern(source)
+    base = as_name(_FILE_ENDING.sub("", places.split(pattern[0] if pattern else source)[1])[:50])
     candidates = itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
     return next(name for name in candidates if holder(name) is None)
 
 
+def source_is_gone(dataset: Dataset) -> bool:
+    if dataset.source is None or dataset.root is None:
+        return True
+    return places.is_gone(dataset.root) or not is_source(dataset.source)
+
+
 def dataset_named(layout: Layout, data: str | Path) -> Dataset | None:
-    """The dataset that `data` names, or None if it is a path."""
-    if isinstance(data, Path):
+    """The dataset that `data` names, or None if it is the address of a source."""
+    if isinstance(data, Path) or is_url(data):
         return None
     dataset = find_dataset(layout, data.removeprefix(DATASET_PREFIX))
     if data.startswith(DATASET_PREFIX) and dataset is not None:
         return dataset
-    path = user_path(data)
-    if not data or (dataset is None and not path.exists()):
+    if not data or (dataset is None and not is_source(places.absolute(data))):
         raise InputError(
-            f"'{data}' is neither a folder nor a dataset in {layout.root}; `embedstore ls` lists those."
+            f"'{data}' is neither a path that exists nor a dataset in {layout.address}; "
+            "`embedstore ls` lists those."
         )
-    if dataset is not None and path.is_dir() and path.resolve() != dataset.source:
+    if dataset is not None and looks_like_a_source(data) and places.absolute(data) != dataset.source:
         raise InputError(
-            f"'{data}' is both a folder and a different dataset; write ./{data} or {DATASET_PREFIX}{data}."
+            f"'{data}' is both a path and a different dataset; write ./{data} or {DATASET_PREFIX}{data}."
         )
     return dataset
+
+
+def looks_like_a_source(word: str) -> bool:
+    path = user_path(word)
+    return path.is_dir() or (path.is_file() and _FILE_ENDING.search(word) is not None)
+
+
+def _overlap(dataset: Dataset, draft: Draft) -> bool:
+    held = ItemSet(dataset.vector_keys().items)
+    return any(held.contains(block).any() for block in draft.item_blocks())

@@ -1,34 +1,33 @@
 """Immutable segments and their commit records, in the folder of one space."""
 
-import math
 import secrets
-import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from embedstore.errors import DamagedStoreError
-from embedstore.files import create_json, sha256_of, sync
 from embedstore.spaces import Space
+from embedstore.store.checksums import Checksum, check_file, checksum_of
 from embedstore.store.keys import Keys, KeyTable
-from embedstore.store.layout import Layout, read_record
+from embedstore.store.layout import Layout, damage
 
-# How long a replaced segment stays on disk for readers that listed it just before.
-GRACE_SECONDS = 60
+# A listing is no snapshot: had a record gone at once, one could miss both it and its replacement.
+RECORD_GRACE_SECONDS = 60
+# Files that no record names may be a live writer's, until they are this old.
+ORPHAN_SECONDS = 6 * 3600
+KEYS_FILE = "keys.arrow"
 
 
 @dataclass(frozen=True)
 class Commit:
-    """`files` maps each path within the segment to its `bytes` and `sha256`."""
+    """A record with no rows has no files, and only retires the segments that it `replaces`."""
 
     id: str
     rows: int
-    files: dict[str, dict[str, Any]]
+    files: dict[str, Checksum]
     replaces: list[str]
     committed_at: float
 
@@ -36,125 +35,148 @@ class Commit:
     def bytes(self) -> int:
         return sum(file["bytes"] for file in self.files.values())
 
+    @property
+    def rank(self) -> str:
+        """Where two segments hold a key, the lower rank wins. A merge keeps the lowest of its inputs."""
+        return self.id.partition("_")[0]
 
-@dataclass(frozen=True)
-class Segment:
-    keys: KeyTable
-    vectors: np.ndarray
+
+def space_record(space_id: str) -> str:
+    return f"spaces/{space_id}/space.json"
+
+
+def read_space(layout: Layout, space_id: str) -> Space:
+    try:
+        return layout.read_record(space_record(space_id), Space.from_json)
+    except FileNotFoundError:
+        raise damage(layout.shelf, space_record(space_id), "is missing") from None
+
+
+def space_ids(layout: Layout) -> list[str]:
+    """Those of the spaces that have any commit."""
+    return [name for name in layout.shelf.names("spaces") if layout.shelf.names(f"spaces/{name}/commits")]
+
+
+def space_folders(layout: Layout) -> list["SpaceFolder"]:
+    return [SpaceFolder(layout, read_space(layout, space_id)) for space_id in space_ids(layout)]
 
 
 class SpaceFolder:
     def __init__(self, layout: Layout, space: Space) -> None:
-        self.layout = layout
-        self.space = space
-        self.path = layout.spaces / space.id
+        self.layout, self.space = layout, space
+        self.name = f"spaces/{space.id}"
+        self._shelf = layout.shelf
         self._chunk = "vectors.zarr/c" + "/0" * (1 + len(space.shape))
+        self._read: dict[str, Commit] = {}
+        self._described = False
 
-    def record_path(self, segment_id: str) -> Path:
-        return self.path / "commits" / f"{segment_id}.json"
+    def record_name(self, segment_id: str) -> str:
+        return f"{self.name}/commits/{segment_id}.json"
 
-    def segment_path(self, segment_id: str) -> Path:
-        return self.path / "segments" / segment_id
+    def segment_name(self, segment_id: str) -> str:
+        return f"{self.name}/segments/{segment_id}"
 
-    def live_commits(self) -> list[Commit]:
-        """Oldest id first. Where two segments hold a key, the earlier in this list wins."""
-        commits = self._commits()
-        replaced = {old for commit in commits for old in commit.replaces}
-        return [commit for commit in commits if commit.id not in replaced]
+    def commit_ids(self) -> list[str]:
+        names = self._shelf.names(f"{self.name}/commits")
+        return sorted(name.removesuffix(".json") for name in names if name.endswith(".json"))
 
-    def open_live(self) -> list[Segment]:
-        commits = self.live_commits()
+    def read_commit(self, segment_id: str) -> Commit:
+        return self._read.get(segment_id) or self.layout.read_record(
+            self.record_name(segment_id), lambda record: Commit(**record), immutable=True
+        )
+
+    def commits(self) -> list[Commit]:
         while True:
             try:
-                return [self.open(commit) for commit in commits]
-            except DamagedStoreError:
-                listed_before, commits = commits, self.live_commits()
-                if commits == listed_before:  # so no merge took the file away
-                    raise
-
-    def open(self, commit: Commit) -> Segment:
-        try:
-            keys = KeyTable(pa.ipc.open_file(self._map(commit, "keys.arrow")).read_all())
-        except (pa.ArrowException, KeyError) as error:
-            raise _damaged(self.segment_path(commit.id) / "keys.arrow", "is damaged") from error
-        vectors = np.frombuffer(self._map(commit, self._chunk), np.dtype(self.space.dtype).newbyteorder("<"))
-        return Segment(keys, vectors.reshape(commit.rows, *self.space.shape))
-
-    def commit(self, keys: Keys, vectors: np.ndarray, replaces: Sequence[Commit] = ()) -> Commit:
-        """Writes a segment. It exists from the moment that its record does."""
-        self.layout.create()
-        create_json(self.path / "space.json", self.space.to_json())
-        segment_id = f"{time.time_ns():016x}-{secrets.token_hex(4)}"
-        folder = self.segment_path(segment_id)
-        try:
-            _write_segment(folder, keys, vectors)
-            written = sorted(folder.rglob("*"))
-            for path in (*written, folder, folder.parent, self.path, self.path.parent):
-                sync(path)
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-        files = {
-            path.relative_to(folder).as_posix(): {"bytes": path.stat().st_size, "sha256": sha256_of(path)}
-            for path in written
-            if path.is_file()
-        }
-        commit = Commit(segment_id, len(keys), files, [old.id for old in replaces], time.time())
-        create_json(self.record_path(segment_id), asdict(commit))
-        return commit
-
-    def sweep(self) -> None:
-        """Deletes the segments that were replaced more than a grace period ago."""
-        # Oldest first, so that a record goes only after those that it hides.
-        for commit in self._commits():
-            if commit.committed_at > time.time() - GRACE_SECONDS:
-                return
-            for old in commit.replaces:
-                shutil.rmtree(self.segment_path(old), ignore_errors=True)
-                self.record_path(old).unlink(missing_ok=True)
-
-    def _commits(self) -> list[Commit]:
-        while True:
-            try:
-                return [self._read_commit(path) for path in sorted((self.path / "commits").glob("*.json"))]
+                self._read = {segment_id: self.read_commit(segment_id) for segment_id in self.commit_ids()}
+                return list(self._read.values())
             except FileNotFoundError:
                 continue  # swept between listing and reading
 
-    def _read_commit(self, path: Path) -> Commit:
-        def parse(record: dict[str, Any]) -> Commit:
-            commit = Commit(**record)
-            row_bytes = math.prod(self.space.shape) * np.dtype(self.space.dtype).itemsize
-            complete = all(
-                commit.files[name].keys() == {"bytes", "sha256"} for name in {*commit.files, "keys.arrow"}
-            )
-            if (
-                commit.id != path.stem
-                or not complete
-                or commit.files[self._chunk]["bytes"] != commit.rows * row_bytes
-            ):
-                raise ValueError("the record contradicts itself")
-            return commit
+    def live_commits(self) -> list[Commit]:
+        """In order of precedence."""
+        return live(self.commits())
 
-        return read_record(path, parse, "delete it to drop its vectors, then embed or import them again")
-
-    def _map(self, commit: Commit, name: str) -> pa.Buffer:
-        """Arrow's maps, unlike numpy's, hold no file descriptor open."""
-        path = self.segment_path(commit.id) / name
+    def keys(self, commit: Commit) -> KeyTable:
         try:
-            with pa.memory_map(str(path)) as file:
-                if file.size() == commit.files[name]["bytes"]:
+            return KeyTable(pa.ipc.open_file(self._map(commit, KEYS_FILE)).read_all())
+        except (pa.ArrowException, KeyError) as error:
+            raise damage(self._shelf, f"{self.segment_name(commit.id)}/{KEYS_FILE}", "is damaged") from error
+
+    def vectors(self, commit: Commit) -> np.ndarray:
+        values = np.frombuffer(self._map(commit, self._chunk), np.dtype(self.space.dtype).newbyteorder("<"))
+        return values.reshape(commit.rows, *self.space.shape)
+
+    def checked_rows(self, commit: Commit) -> tuple[Keys, np.ndarray]:
+        """For copying: a new checksum must never vouch for old damage."""
+        for file in (KEYS_FILE, self._chunk):
+            check_file(self._shelf, f"{self.segment_name(commit.id)}/{file}", commit.files[file])
+        return self.keys(commit).in_row_order(), self.vectors(commit)
+
+    def commit(self, parts: Sequence[tuple[Keys, np.ndarray]], replaces: Sequence[Commit] = ()) -> Commit:
+        """Writes the rows as one segment, which exists, in place of `replaces`, once its record does."""
+        if not self._described:
+            self.layout.write_record(space_record(self.space.id), self.space.to_json())
+            self._described = True
+        started, token = time.time(), secrets.token_hex(6)
+        ranks = [old.rank for old in replaces]
+        segment_id = f"{min(ranks)}_{token}" if ranks else f"{time.time_ns():016x}-{token}"
+        rows = sum(len(keys) for keys, _ in parts)
+        files = self._write_segment(segment_id, parts) if rows else {}
+        if time.time() - started > ORPHAN_SECONDS / 2:  # the machine slept, and the files may have been swept
+            return self.commit(parts, replaces)
+
+        commit = Commit(segment_id, rows, files, [old.id for old in replaces], time.time())
+        self.layout.write_record(self.record_name(segment_id), asdict(commit))
+        for old in () if self._shelf.grace_seconds else replaces:
+            self._shelf.delete(self.segment_name(old.id))
+        return commit
+
+    def sweep(self) -> None:
+        """Deletes the files, and then the records, of segments that were retired long enough ago."""
+        commits = self.commits()
+        present, on_shelf = {commit.id for commit in commits}, set(self._shelf.names(f"{self.name}/segments"))
+        retired_at = {old: commit.committed_at for commit in commits for old in commit.replaces}
+        for commit in sorted(commits, key=lambda commit: commit.committed_at):
+            if commit.rows and commit.id not in retired_at:
+                continue
+            age = time.time() - retired_at.get(commit.id, commit.committed_at)
+            if age >= self._shelf.grace_seconds and commit.id in on_shelf:
+                self._shelf.delete(self.segment_name(commit.id))
+            # A record must outlast those that it retires, or they would come back to life.
+            if age >= max(self._shelf.grace_seconds, RECORD_GRACE_SECONDS) and present.isdisjoint(
+                commit.replaces
+            ):
+                self._shelf.delete(self.record_name(commit.id))
+                present.remove(commit.id)
+
+    def _write_segment(
+        self, segment_id: str, parts: Sequence[tuple[Keys, np.ndarray]]
+    ) -> dict[str, Checksum]:
+        keys, vectors = zip(*parts, strict=True)
+        with self._shelf.staged(self.segment_name(segment_id)) as folder:
+            _write_files(folder, Keys.join(keys), np.concatenate(vectors, dtype=self.space.dtype))
+            written = sorted(filter(Path.is_file, folder.rglob("*")))
+            return {path.relative_to(folder).as_posix(): checksum_of(path) for path in written}
+
+    def _map(self, commit: Commit, file_name: str) -> pa.Buffer:
+        """Arrow's maps, unlike numpy's, hold no file descriptor open."""
+        name = f"{self.segment_name(commit.id)}/{file_name}"
+        try:
+            with pa.memory_map(str(self._shelf.local(name))) as file:
+                if file.size() == commit.files[file_name]["bytes"]:
                     return file.read_buffer()
-            problem = "has the wrong size"
         except FileNotFoundError:
-            problem = "is missing"
-        raise _damaged(path, problem)
+            raise damage(self._shelf, name, "is missing") from None
+        raise damage(self._shelf, name, "has the wrong size")
 
 
-def _damaged(path: Path, problem: str) -> DamagedStoreError:
-    return DamagedStoreError(f"{path} {problem}; run `embedstore verify` to see the damage and its cure.")
+def live(commits: Sequence[Commit]) -> list[Commit]:
+    retired = {old for commit in commits for old in commit.replaces}
+    return [commit for commit in commits if commit.rows and commit.id not in retired]
 
 
-def _write_segment(folder: Path, keys: Keys, vectors: np.ndarray) -> None:
+def _write_files(folder: Path, keys: Keys, vectors: np.ndarray) -> None:
     import zarr  # readers map the chunk and never need it
 
     # One uncompressed chunk is the plain C-order matrix, which is what lets readers map it.
@@ -167,5 +189,5 @@ def _write_segment(folder: Path, keys: Keys, vectors: np.ndarray) -> None:
         config={"write_empty_chunks": True},
     )
     table = KeyTable.build(keys).table
-    with pa.ipc.new_file(str(folder / "keys.arrow"), table.schema) as file:
+    with pa.ipc.new_file(str(folder / KEYS_FILE), table.schema) as file:
         file.write_table(table)

@@ -9,21 +9,36 @@ import numpy as np
 from embedstore.backbones.catalogue import preset_models
 from embedstore.backbones.names import resolve_model
 from embedstore.errors import InputError
-from embedstore.extraction.folder_job import FolderJob
-from embedstore.extraction.pipeline import Target
+from embedstore.exchange.exporting import check_export_path, export_vectors
+from embedstore.exchange.importing import import_vectors
+from embedstore.extraction.embedding import Embedding
+from embedstore.extraction.job import Job, Outcome, Work
+from embedstore.extraction.shares import Shard
+from embedstore.extraction.spreading import run_on_cluster
+from embedstore.extraction.tasks import Target
 from embedstore.extraction.texts import embed_texts
-from embedstore.files import create_json, user_path
-from embedstore.images.folder import Failure
+from embedstore.io import places
+from embedstore.io.files import user_path
+from embedstore.io.remote import is_url
+from embedstore.maintenance.compaction import merge_small_segments
+from embedstore.maintenance.relocation import relocate
+from embedstore.maintenance.removal import remove_dataset, remove_space
+from embedstore.maintenance.repair import repair as repair_store
+from embedstore.maintenance.tidying import Tidying, lease, tidy
+from embedstore.maintenance.verify import Inspection, Verification
 from embedstore.progress import OnProgress, ignore_progress
+from embedstore.sources.rows import Failure
 from embedstore.spaces import Space
-from embedstore.store.datasets import Dataset, dataset_names, find_dataset, save_dataset
-from embedstore.store.exchange import check_export_path, export_vectors, import_npy
-from embedstore.store.keys import Keys, items_from_arrow
-from embedstore.store.layout import FORMAT_VERSION, Layout, default_root
-from embedstore.store.naming import DATASET_PREFIX, dataset_named, name_for_folder
-from embedstore.store.segments import SpaceFolder
-from embedstore.store.vectors import Snapshot
-from embedstore.store.verify import Verification, read_space, verify_store
+from embedstore.store.datasets import Dataset, find_dataset, latest_datasets
+from embedstore.store.layout import FORMAT_VERSION, Layout, default_address
+from embedstore.store.naming import (
+    DATASET_PREFIX,
+    dataset_named,
+    looks_like_a_source,
+    name_for_source,
+    source_is_gone,
+)
+from embedstore.store.segments import space_folders
 from embedstore.views import WHOLE_IMAGE, View
 
 Model = str | Path | Space
@@ -47,10 +62,11 @@ class Export:
 
 
 class Store:
-    """A folder of vectors, each computed once. It is created by the first write.
+    """Vectors, each computed once, in a folder or a bucket. It is created by the first write.
 
-    `path` defaults to $EMBEDSTORE_HOME, else the user's data folder. Models run on `device` (default: the
-    best present), `batch_size` images at a time. `on_progress` hears about all long work.
+    `path` defaults to $EMBEDSTORE_HOME, else the user's data folder. Models run on `device` (default: every
+    GPU, else the best present), `batch_size` images at a time, or on the Ray cluster at the address `ray`.
+    `on_progress` hears about all long work.
     """
 
     def __init__(
@@ -59,19 +75,21 @@ class Store:
         *,
         device: str | None = None,
         batch_size: int | None = None,
+        ray: str | None = None,
         on_progress: OnProgress = ignore_progress,
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"The batch size must be at least 1, not {batch_size}.")
-        self._layout = Layout(user_path(path) if path else default_root())
-        self.path = self._layout.root
+        self.layout = Layout(path or default_address())
+        self.address = self.layout.address
         self.format_version = FORMAT_VERSION
         self.device = device
         self.batch_size = batch_size
+        self.ray = ray
         self.on_progress = on_progress
 
     def __repr__(self) -> str:
-        return f"Store({str(self.path)!r})"
+        return f"Store({self.address!r})"
 
     def embed(
         self,
@@ -80,133 +98,153 @@ class Store:
         *,
         name: str | None = None,
         views: Sequence[View] = (),
+        shard: str | tuple[int, int] | None = None,
     ) -> Dataset:
-        """Computes what the store lacks of a folder's images, and records the folder as a dataset.
+        """Computes what the store lacks of a source's images, and records the source as a dataset.
 
-        `views` are crops to embed beside the whole image.
+        `views` are crops to embed beside the whole image. With `shard`, as "I/N" or (I, N), this call does
+        its part of the work, and the dataset is complete once all N have.
         """
         if not str(source):
             raise InputError("The source is an empty string; give a folder of images.")
-        folder = user_path(source).resolve()
-        earlier = find_dataset(self._layout, name_for_folder(self._layout, folder, name))
-        spaces = self._resolve(_as_list(models) or preset_models())
+        if shard is not None and self.ray:
+            raise InputError("--shard and --ray both divide the work; give only one.")
+        part, address = Shard.parse(shard), places.absolute(source)
+        spaces = self.spaces_of(_as_list(models) or preset_models())
         for space in spaces:
             if space.backbone is None:
                 raise InputError(
                     f"'{space.name}' was imported and cannot embed images; import their vectors too."
                 )
-
-        targets = [Target(space, view) for space in spaces for view in dict.fromkeys([WHOLE_IMAGE, *views])]
-        job = FolderJob(self._layout, folder, targets, earlier.failures if earlier else [], self.on_progress)
         for view in views:
-            self._layout.create()
-            create_json(self._layout.views / f"{view.id:016x}.json", view.to_json())
-        table, failures, counts = job.run(self.device, self.batch_size)
-
-        while True:  # chosen afresh, as another process may have used the name meanwhile
-            final_name = name_for_folder(self._layout, folder, name, table["hash"])
-            earlier = find_dataset(self._layout, final_name)
-            covering = self._still_covering(earlier, spaces, Keys.of(items_from_arrow(table["hash"])))
-            if dataset := save_dataset(
-                self._layout,
-                final_name,
-                table,
-                after=earlier,
-                source=folder,
-                spaces=covering,
-                failures=failures,
-            ):
-                return replace(dataset, spaces=tuple(spaces), counts=counts)
+            self.layout.write_record(f"views/{view.id:016x}.json", view.to_json())
+        targets = [Target(space, view) for space in spaces for view in dict.fromkeys([WHOLE_IMAGE, *views])]
+        return Embedding(self.layout, address, name, targets, part).run(self._do)
 
     def load(self, data: Data, models: Model | Sequence[Model] | None = None) -> Dataset:
-        """A folder or a dataset's name, with `spaces` just those of `models`; what is missing is embedded.
+        """A source or a dataset's name, with `spaces` just those of `models`; what is missing is embedded.
 
-        Without `models`, a folder gets the default ones and a dataset keeps its own.
+        Without `models`, a source gets the default ones and a dataset keeps its own.
         """
         wanted = _as_list(models)
-        dataset = data if isinstance(data, Dataset) else dataset_named(self._layout, data)
+        dataset = data if isinstance(data, Dataset) else dataset_named(self.layout, data)
         if dataset is None:
             return self.embed(str(data), wanted)
         if dataset.source is None:
             spaces = [dataset.space(m if isinstance(m, Space) else str(m)) for m in wanted or dataset.spaces]
             return replace(dataset, spaces=tuple(dict.fromkeys(spaces)))
 
-        spaces = self._resolve(wanted or dataset.spaces)
-        names_the_folder_too = isinstance(data, str) and Path(data).is_dir()
-        if names_the_folder_too or not set(spaces) <= set(dataset.spaces):
+        spaces = self.spaces_of(wanted or dataset.spaces)
+        names_the_source_too = isinstance(data, str) and looks_like_a_source(data)
+        can_be_completed = not dataset.complete and not (len(dataset) and source_is_gone(dataset))
+        if names_the_source_too or can_be_completed or not set(spaces) <= set(dataset.spaces):
             return self.embed(dataset.source, spaces, name=dataset.name)
         return replace(dataset, spaces=tuple(spaces))
+
+    def spaces_of(self, models: Sequence[Model]) -> list[Space]:
+        return list(dict.fromkeys(resolve_model(model, self.layout) for model in models))
 
     def embed_texts(self, texts: Sequence[str], model: Model) -> np.ndarray:
         """Vectors from a CLIP model's text tower, one row a text. They are cached as images' are."""
         return embed_texts(
-            self._layout, texts, resolve_model(model, self._layout), self.device, self.on_progress
+            self.layout, texts, resolve_model(model, self.layout), self.device, self.on_progress
         )
 
-    def import_vectors(self, file: str | Path, *, name: str, space: str) -> Dataset:
-        """Takes in a .npy array. Keys are row numbers; a second space for the same `name` joins by them."""
-        return import_npy(self._layout, user_path(file), name, space, self.on_progress)
+    def import_vectors(
+        self, file: str | Path, *, name: str, space: str, column: str | None = None
+    ) -> Dataset:
+        """Takes in .npy, Parquet or a clip-retrieval folder. A second space for one `name` joins by key."""
+        if is_url(str(file)):
+            raise InputError("Vectors are imported from the local disk; download them first.")
+        return import_vectors(self.layout, user_path(file), name, space, column, self.on_progress)
 
     def export(self, data: Data, out: str | Path, model: Model | None = None) -> Export:
-        """Writes the vectors of one space (default: the first) to a .parquet or .npy file."""
+        """Writes one space (default: the first) to .parquet, .npy, or a folder for clip-retrieval."""
         check_export_path(user_path(out))
-        if model is None and not isinstance(data, Dataset) and dataset_named(self._layout, data) is None:
-            known = find_dataset(self._layout, name_for_folder(self._layout, user_path(data).resolve(), None))
-            model = (
-                known.spaces[0] if known else preset_models()[0]
-            )  # one space is written, so one is embedded
+        if model is None and not isinstance(data, Dataset) and dataset_named(self.layout, data) is None:
+            # One space is written, so one is embedded.
+            known = find_dataset(self.layout, name_for_source(self.layout, places.absolute(data), None))
+            model = preset_models()[0] if known is None else known.spaces[0]
         dataset = self.load(data, model)
         files = export_vectors(dataset, dataset.space(), user_path(out))
         return Export(dataset.space(), len(dataset), files, dataset.failures)
 
     def dataset(self, name: str, version: int | None = None) -> Dataset:
-        """A dataset as it was recorded: its latest version, or the given one."""
-        dataset = find_dataset(self._layout, name.removeprefix(DATASET_PREFIX), version)
+        """A dataset's latest version, or the given one with its source where that is now."""
+        dataset = find_dataset(self.layout, name.removeprefix(DATASET_PREFIX), version)
         if dataset is None:
             what = f"version {version} of a dataset" if version else "dataset"
             raise InputError(
-                f"The store {self.path} has no {what} '{name}'; check --store and `embedstore ls`."
+                f"The store {self.address} has no {what} '{name}'; check --store and `embedstore ls`."
             )
-        return dataset
+        latest = dataset if version is None else self.dataset(name)
+        return replace(dataset, source=latest.source, root=latest.root)
 
     def datasets(self) -> list[Dataset]:
-        return [self.dataset(name) for name in dataset_names(self._layout)]
+        return latest_datasets(self.layout)
+
+    def relocate(self, name: str, source: str | Path) -> Dataset:
+        """Points a dataset at a copy of its source, once a sample of the images there has been checked."""
+        while (moved := relocate(self.dataset(name), places.absolute(source))) is None:
+            pass
+        return moved
 
     def usage(self) -> list[SpaceUsage]:
         """How much each space holds."""
-        usage = []
-        for record in self._layout.spaces.glob("*/space.json"):
-            space = read_space(self._layout, record.parent.name)
-            commits = SpaceFolder(self._layout, space).live_commits()
-            usage.append(
-                SpaceUsage(space, sum(c.rows for c in commits), len(commits), sum(c.bytes for c in commits))
+        usage = [
+            SpaceUsage(
+                folder.space, sum(c.rows for c in commits), len(commits), sum(c.bytes for c in commits)
             )
+            for folder in space_folders(self.layout)
+            if (commits := folder.live_commits())
+        ]
         return sorted(usage, key=lambda row: (row.space.name, row.space.id))
 
-    def verify(self) -> Verification:
-        """Checks every committed file against its checksum, and every dataset against the vectors."""
-        if not self.path.is_dir():
-            raise InputError(f"There is no store at {self.path}; check --store.")
-        return verify_store(self._layout, self.on_progress)
+    def verify(self, *, repair: bool = False, drop_imported: bool = False) -> Verification:
+        """Checks every committed file against its checksum, and every dataset against the vectors.
 
-    def samples_folder(self) -> Path:
-        """Where the demo may keep its images."""
-        self._layout.create()
-        return self._layout.samples
+        `repair` drops what is damaged, for the next run to compute again. Imported vectors cannot be
+        computed, so they stay unless `drop_imported` is set too.
+        """
+        if drop_imported and not repair:
+            raise InputError("--drop-imported goes with --repair.")
+        self.layout.require()
+        if not repair:
+            return Inspection(self.layout, self.on_progress).result()
+        with lease(self.layout, self.on_progress):
+            return repair_store(self.layout, drop_imported, self.on_progress)
 
-    def _still_covering(self, earlier: Dataset | None, embedded: list[Space], keys: Keys) -> list[Space]:
-        """The spaces just embedded, and those of the earlier version that hold all the rows too."""
-        names = {space.name for space in embedded}
-        kept = [
-            space
-            for space in (earlier.spaces if earlier else ())
-            if space in embedded
-            or (space.name not in names and Snapshot(SpaceFolder(self._layout, space)).holds(keys).all())
-        ]
-        return list({space.id: space for space in [*kept, *embedded]}.values())
+    def compact(self) -> Tidying:
+        """Merges small segments, and deletes what killed commands left behind."""
 
-    def _resolve(self, models: Sequence[Model]) -> list[Space]:
-        return list(dict.fromkeys(resolve_model(model, self._layout) for model in models))
+        def merge() -> None:
+            for folder in space_folders(self.layout):
+                merge_small_segments(folder, self.on_progress)
+
+        return tidy(self.layout, self.on_progress, merge)
+
+    def remove(self, dataset: str | None = None, *, model: str | Space | None = None) -> Tidying:
+        """Removes a dataset with the vectors that no other names, or all the vectors of one `model`."""
+        if dataset is not None and model is None:
+            name = self.dataset(dataset).name
+            return tidy(self.layout, self.on_progress, lambda: remove_dataset(self.layout, name))
+        if dataset is None and model is not None:
+            space = self._held_space(model)
+            return tidy(self.layout, self.on_progress, lambda: remove_space(self.layout, space))
+        raise InputError("Name one thing to remove: a dataset, or a space with --model.")
+
+    def _do(self, work: Work) -> Outcome:
+        if self.ray:
+            return run_on_cluster(work, self.layout, self.ray, self.device, self.batch_size, self.on_progress)
+        return Job(self.layout, work, self.on_progress).run(self.device, self.batch_size)
+
+    def _held_space(self, model: str | Space) -> Space:
+        spaces = [row.space for row in self.usage()]
+        named = [space for space in spaces if model in (space, space.name, space.id, space.folder)]
+        if len(named) != 1:
+            problem = "More than one space is" if named else "No space is"
+            raise InputError(f"{problem} called '{model}'; give its id, from `embedstore info`.")
+        return named[0]
 
 
 def _as_list(models: Model | Sequence[Model] | None) -> list[Model]:

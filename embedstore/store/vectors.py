@@ -14,21 +14,29 @@ ABSENT = -1
 
 
 class Snapshot:
-    """The vectors that a space held when this was made. Later commits and merges do not disturb it."""
+    """The keys that a space held when this was made."""
 
     def __init__(self, folder: SpaceFolder) -> None:
-        self._space = folder.space
-        self._segments = folder.open_live()
+        self._folder = folder
+        self.commits = folder.live_commits()
+        while True:
+            try:
+                self._tables = [folder.keys(commit) for commit in self.commits]
+                return
+            except DamagedStoreError:
+                listed_before, self.commits = self.commits, folder.live_commits()
+                if self.commits == listed_before:  # so no merge took the file away
+                    raise
 
     def locate(self, keys: Keys) -> tuple[np.ndarray, np.ndarray]:
-        """Each key's segment, or ABSENT, and its row there."""
+        """Each key's place in `commits`, or ABSENT, and its row there."""
         segments = np.full(len(keys), ABSENT, np.int32)
         rows = np.zeros(len(keys), np.uint32)
         fingerprints = keys.fingerprints()
         order = np.argsort(fingerprints)
         keys, fingerprints = keys[order], fingerprints[order]
-        for number in reversed(range(len(self._segments))):  # the earliest writes last, and wins
-            found, found_rows = self._segments[number].keys.find(keys, fingerprints)
+        for number in reversed(range(len(self._tables))):  # the first writes last, and wins
+            found, found_rows = self._tables[number].find(keys, fingerprints)
             segments[order[found]] = number
             rows[order[found]] = found_rows
         return segments, rows
@@ -37,19 +45,34 @@ class Snapshot:
         return self.locate(keys)[0] != ABSENT
 
     def vectors(self, keys: Keys) -> "Vectors":
+        """Maps the segments that hold these keys. Nothing that happens to the store later disturbs them."""
+        folder = self._folder
         segments, rows = self.locate(keys)
         if missing := np.count_nonzero(segments == ABSENT):
             raise DamagedStoreError(
-                f"The store lacks {missing:,} of {len(keys):,} vectors of '{self._space.name}'; "
+                f"The store lacks {missing:,} of {len(keys):,} vectors of '{folder.space.name}'; "
                 "embed or import their source again."
             )
-        return Vectors(self._space, [segment.vectors for segment in self._segments], segments, rows)
+        try:
+            maps = {
+                n: folder.vectors(self.commits[n]) for n in np.flatnonzero(np.bincount(segments)).tolist()
+            }
+        except DamagedStoreError:
+            if folder.live_commits() == self.commits:  # so no merge took the file away
+                raise
+            return Snapshot(folder).vectors(keys)
+        return Vectors(folder.space, maps, segments, rows)
 
 
 class Vectors:
-    """A read-only, lazy array. Indexing reads just those rows; `np.asarray` reads them all."""
+    """A read-only, lazy array. Indexing reads just those rows; `np.asarray` copies them all.
 
-    def __init__(self, space: Space, maps: list[np.ndarray], segments: np.ndarray, rows: np.ndarray) -> None:
+    As with a memory map, a slice is read-only, and copies nothing where its rows lie together.
+    """
+
+    def __init__(
+        self, space: Space, maps: dict[int, np.ndarray], segments: np.ndarray, rows: np.ndarray
+    ) -> None:
         self.space = space
         self.shape = (len(rows), *space.shape)
         self.ndim = len(self.shape)
@@ -65,12 +88,18 @@ class Vectors:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("Stored vectors cannot be read as one array without a copy.")
-        return np.asarray(self[:], dtype)
+        return np.asarray(self._gather(self._segments, self._rows), dtype)
 
     def __getitem__(self, index: Any) -> np.ndarray:
         if isinstance(index, tuple):
             return self._get_with_columns(*index)
         segments, rows = self._segments[index], self._rows[index]
+        if isinstance(index, slice):
+            if len(rows) and (segments == segments[0]).all() and (np.diff(rows) == 1).all():
+                return self._maps[segments[0]][rows[0] : rows[-1] + 1]
+            gathered = self._gather(segments, rows)
+            gathered.flags.writeable = False
+            return gathered
         return self._gather(np.ravel(segments), np.ravel(rows)).reshape(*np.shape(rows), *self.space.shape)
 
     def _get_with_columns(self, rows: Any, *columns: Any) -> np.ndarray:
@@ -89,7 +118,10 @@ class Vectors:
             return self._maps[segments[0]].take(rows, axis=0)
         gathered = np.empty((len(rows), *self.space.shape), self.dtype)
         order = np.argsort(segments, kind="stable")
-        for group in np.split(order, np.flatnonzero(np.diff(segments[order])) + 1):
-            if len(group):
-                gathered[group] = self._maps[segments[group[0]]].take(rows[group], axis=0)
+        for group in np.split(order, np.flatnonzero(np.diff(segments[order])) + 1) if len(rows) else ():
+            source = self._maps[segments[group[0]]]
+            if group[-1] - group[0] == len(group) - 1:  # any mode but the default writes straight to `out`
+                source.take(rows[group], axis=0, out=gathered[group[0] : group[-1] + 1], mode="clip")
+            else:
+                gathered[group] = source.take(rows[group], axis=0)
         return gathered

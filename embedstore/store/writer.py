@@ -5,10 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from embedstore.errors import DamagedStoreError
 from embedstore.store.keys import Keys
 from embedstore.store.segments import Commit, SpaceFolder
 
-COMMIT_SECONDS = 5.0
+COMMIT_SECONDS = 3.0
+SWEEP_SECONDS = 600
 SEGMENT_BYTES = 128 * 2**20
 MERGE_WIDTH = 16
 
@@ -20,12 +22,11 @@ class Writer:
         self._folder = folder
         self._pending: list[tuple[Keys, np.ndarray]] = []
         self._pending_bytes = 0
-        self._last_commit = time.monotonic()
+        self._last_commit, self._next_sweep = time.monotonic(), 0.0
         # Small segments of ours, by how often their rows were merged: each row is rewritten log(n) times.
         self._tiers: list[list[Commit]] = []
 
     def __enter__(self) -> Self:
-        self._folder.sweep()
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
@@ -42,13 +43,18 @@ class Writer:
             self.flush()
 
     def flush(self) -> None:
-        pending, self._pending, self._pending_bytes = self._pending, [], 0
         self._last_commit = time.monotonic()
-        if pending:
-            self._shelve(self._commit(pending, []), tier=0)
+        if not self._pending:
+            return
+        commit = self._folder.commit(self._pending)  # if Ctrl-C lands here, the rows wait for the last flush
+        self._pending, self._pending_bytes = [], 0
+        self._shelve(commit, tier=0)
+        if time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + SWEEP_SECONDS
+            self._folder.sweep()
 
-    def _shelve(self, commit: Commit, tier: int) -> None:
-        if commit.bytes >= SEGMENT_BYTES:
+    def _shelve(self, commit: Commit | None, tier: int) -> None:
+        if commit is None or commit.bytes >= SEGMENT_BYTES:
             return
         self._tiers += [[] for _ in range(tier + 1 - len(self._tiers))]
         peers = self._tiers[tier]
@@ -57,14 +63,12 @@ class Writer:
             self._tiers[tier] = []
             self._shelve(self._merge(peers), tier + 1)
 
-    def _merge(self, commits: list[Commit]) -> Commit:
-        segments = [self._folder.open(commit) for commit in commits]
-        merged = self._commit([(s.keys.in_row_order(), s.vectors) for s in segments], commits)
-        self._folder.sweep()
-        return merged
-
-    def _commit(self, parts: list[tuple[Keys, np.ndarray]], replaces: list[Commit]) -> Commit:
-        keys, vectors = zip(*parts, strict=True)
-        return self._folder.commit(
-            Keys.join(keys), np.concatenate(vectors, dtype=self._folder.space.dtype), replaces
-        )
+    def _merge(self, commits: list[Commit]) -> Commit | None:
+        """None if maintenance has taken one of them away, or one is damaged. They then stay as they are."""
+        if not {commit.id for commit in commits} <= set(self._folder.commit_ids()):
+            return None
+        try:
+            parts = [self._folder.checked_rows(commit) for commit in commits]
+        except DamagedStoreError:
+            return None
+        return self._folder.commit(parts, replaces=commits)

@@ -259,7 +259,7 @@ def test_demo(cli, tiny_vit):
 )
 def test_bad_input_is_refused_before_any_work(cli, photos, store, arguments, cause):
     assert cause in cli.refused(*arguments.split())
-    assert not store.path.exists()
+    assert not Path(store.address).exists()
 
 
 def test_more_clusters_than_images_keeps_the_vectors(cli, photos, tiny_vit):
@@ -286,7 +286,7 @@ def test_odd_places_for_the_run(cli, blobs, tmp_path, monkeypatch, out):
 def test_other_vectors_under_the_same_name_are_not_taken_for_the_run_s(cli, blobs, store):
     Path("jobs.toml").write_text('data = "blobs"\nk = 4')
     cli.json("discover", "--jobs", "jobs.toml")
-    shutil.rmtree(store.path)
+    shutil.rmtree(Path(store.address))
     np.save("blobs.npy", np.load("blobs.npy")[::-1])
     cli.json("import", "blobs.npy", "--name", "blobs", "--space", "mine")
     assert cli.json("discover", "--jobs", "jobs.toml")["jobs"][0]["status"] == "done"

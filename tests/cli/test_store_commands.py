@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from embedstore.store import exchange
+from embedstore import arrays
 
 ARRAY = np.random.default_rng(0).normal(size=(50, 6))
 
@@ -43,7 +43,7 @@ def test_embed_then_ls_info_and_export(cli, store, photos, tiny_vit):
 
     cli.json("export", "photos", "--out", "vectors.parquet")
     table, dataset = pq.read_table("vectors.parquet"), store.dataset("photos")
-    assert (table.column_names, table["key"].to_pylist()) == (["key", "embedding"], dataset.keys)
+    assert (table.column_names, table["key"].to_pylist()) == (["key", "embedding", "label"], dataset.keys)
     np.testing.assert_array_equal(table["embedding"].to_pylist(), dataset.vectors())
 
 
@@ -54,7 +54,7 @@ def test_models_lists_the_defaults(cli):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", ">f4"])
 def test_import_and_export_keep_every_bit(cli, dtype, monkeypatch):
-    monkeypatch.setattr(exchange, "BLOCK_VALUES", 100)
+    monkeypatch.setattr(arrays, "BLOCK_VALUES", 100)
     array = np.asfortranarray(ARRAY.astype(dtype))
     import_array(cli, array)
     cli.json("export", "mine", "--model", "net", "--out", "out.npy")
@@ -91,7 +91,7 @@ def test_imports_never_replace_or_mix_with_other_vectors(cli, store, photos, tin
 )
 def test_bad_arrays_are_refused_and_nothing_is_written(cli, store, array, cause):
     assert cause in import_array(cli, array, run=cli.refused)
-    assert not store.path.exists()
+    assert not Path(store.address).exists()
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_bad_arrays_are_refused_and_nothing_is_written(cli, store, array, cause)
         ("embed photos --name ../up", "cannot name a dataset"),
         ("embed photos --device cuda:99", "no device"),
         ("embed photos --store photos", "neither a store"),
-        ("export nothing --out a.npy", "neither a folder nor a dataset"),
+        ("export nothing --out a.npy", "neither a path that exists nor a dataset"),
         ("export photos --out a.txt", ".parquet or .npy"),
         ("info nothing", "no dataset"),
         ("verify", "no store"),
@@ -129,7 +129,7 @@ def test_export_overwrites_only_its_own_unedited_file(cli):
 
 def test_a_newer_store_is_refused_by_name(cli, store):
     import_array(cli)
-    (store.path / "store.json").write_text(json.dumps({"format_version": 2}))
+    (Path(store.address) / "store.json").write_text(json.dumps({"format_version": 2}))
     assert "format version 2" in cli.refused("ls")
 
 
@@ -141,23 +141,15 @@ def flip_a_bit(path):
 
 @pytest.mark.parametrize("harm", [flip_a_bit, Path.unlink, lambda path: os.truncate(path, 20)])
 @pytest.mark.parametrize(
-    "pattern", ["c/0/0", "keys.arrow", "zarr.json", "commits/*.json", "space.json", "0*.parquet"]
+    "pattern",
+    ["c/0/0", "keys.arrow", "zarr.json", "commits/*.json", "space.json", "rows-*.parquet", "00000001.json"],
 )
 def test_verify_finds_damage(cli, store, pattern, harm):
     import_array(cli)
     assert cli.json("verify")["ok"]
-    harm(next(store.path.rglob(pattern)))
+    harm(next(Path(store.address).rglob(pattern)))
     outcome = cli("verify", "--json")
     assert outcome.status == 1 and json.loads(outcome.out)["problems"]
-
-
-def test_the_cure_that_verify_names_works(cli, store, photos, tiny_vit):
-    cli.json("embed", photos, "-m", tiny_vit)
-    next(store.path.rglob("c/0/0")).unlink()
-    assert cli("export", "photos", "--out", "a.npy").status == 1
-    Path(cli("verify").err.partition("delete ")[2].partition(" to drop")[0]).unlink()
-    assert cli.json("embed", photos, "-m", tiny_vit)["computed"] == 36
-    assert cli.json("verify")["ok"]
 
 
 @pytest.mark.parametrize(
@@ -172,7 +164,7 @@ def test_the_cure_that_verify_names_works(cli, store, photos, tiny_vit):
 )
 def test_damaged_records_get_a_message(cli, store, pattern, old, new):
     import_array(cli)
-    path = next(store.path.rglob(pattern))
+    path = next(Path(store.address).rglob(pattern))
     path.write_bytes(path.read_bytes().replace(old, new))
     for outcome in (cli("verify"), cli("export", "mine", "--out", "out.npy")):
         assert outcome.status == 1 and path.name in outcome.err

@@ -79,7 +79,7 @@ def test_real_weights_give_the_libraries_vectors_in_each_precision(
 
 
 def test_an_open_clip_name_gets_the_activation_of_its_weights(store):
-    by_name, catalogued = store._resolve(["open_clip:ViT-B-32/openai"]) + store._resolve(["clip-vit-b32"])
+    by_name, catalogued = store.spaces_of(["open_clip:ViT-B-32/openai"]) + store.spaces_of(["clip-vit-b32"])
     assert by_name.network.quick_gelu
     assert (by_name.shape, by_name.network.preprocessing) == (
         catalogued.shape,

@@ -4,13 +4,13 @@ import zlib
 
 import numpy as np
 import pytest
+from embedstore.images.folder import list_images
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 from torchvision import transforms
 
 from embedstore.images.decoding import UnreadableImageError, decode_image
-from embedstore.images.folder import list_images
 from embedstore.images.preprocessing import preprocess
 from embedstore.spaces import Preprocessing
 

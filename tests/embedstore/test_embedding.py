@@ -12,7 +12,8 @@ from safetensors.torch import load_file, save_file
 
 from embedstore import InputError, Store, View
 from embedstore.backbones.encoder import Encoder
-from embedstore.extraction import folder_job, hashing, pipeline
+from embedstore.extraction import job, tasks
+from embedstore.io import places
 
 
 def by_key(dataset, model=None):
@@ -25,8 +26,10 @@ def assert_same_vector(first, second):
 
 
 def test_each_image_is_decoded_once_for_all_models(store, photos, tiny_vit, tiny_clip, monkeypatch):
-    decoded, decode = [], pipeline.decode_image
-    monkeypatch.setattr(pipeline, "decode_image", lambda data: decoded.append(data) or decode(data))
+    decoded, decode = [], tasks.decode_image
+    monkeypatch.setattr(
+        tasks, "decode_image", lambda data, **how: decoded.append(data) or decode(data, **how)
+    )
     dataset = store.embed(photos, [tiny_vit, tiny_clip])
     assert len(decoded) == 36
     assert astuple(dataset.counts) == (36, 0, 72, 0)
@@ -52,14 +55,14 @@ def test_a_moved_and_renamed_folder_does_not_even_import_torch(store, photos, ti
 def test_an_unchanged_folder_is_not_read_but_a_disguised_change_is_noticed(
     store, tmp_path, tiny_vit, monkeypatch
 ):
-    monkeypatch.setattr(hashing, "SETTLE_NS", 0)
+    monkeypatch.setattr(places, "SETTLE_SECONDS", 0)
     (tmp_path / "in").mkdir()
     path = tmp_path / "in/a.bmp"
     Image.new("RGB", (40, 40), "red").save(path)
     first, status = store.embed("in", tiny_vit), path.stat()
 
-    read, read_file = [], hashing.read_file
-    monkeypatch.setattr(hashing, "read_file", lambda path: read.append(path) or read_file(path))
+    read, read_file = [], places.read
+    monkeypatch.setattr(places, "read", lambda path, limit: read.append(path) or read_file(path, limit))
     assert (store.embed("in", tiny_vit).version, read) == (1, [])
 
     Image.new("RGB", (40, 40), "blue").save(path)
@@ -71,7 +74,7 @@ def test_an_unchanged_folder_is_not_read_but_a_disguised_change_is_noticed(
 
 
 def test_copies_are_computed_once(store, photos, tiny_vit, monkeypatch):
-    monkeypatch.setattr(folder_job, "BLOCK_FILES", 7)
+    monkeypatch.setattr(job, "BLOCK_IMAGES", 7)
     shutil.copytree(photos / "red", photos / "red again")
     assert astuple(store.embed(photos, tiny_vit).counts) == (48, 0, 36, 12)
 
@@ -93,7 +96,7 @@ def test_bad_files_are_named_and_shift_no_row(tmp_path, photos, tiny_vit):
         "green/dangling.jpg": "cannot be read",
         "green/empty.jpg": "empty",
     }
-    expected |= {"green/pipe.jpg": "not a regular file", "huge.tif": "512 MB"}
+    expected |= {"green/pipe.jpg": "Not a regular file", "huge.tif": "512 MB"}
     assert reasons.keys() == expected.keys() and all(expected[key] in reasons[key] for key in expected)
     assert dataset.keys == list(clean)
     for key, vector in by_key(dataset).items():
@@ -186,8 +189,8 @@ def test_two_folders_of_one_name_stay_apart(store, tmp_path, tiny_vit, paint):
     paint("train/1.png", "green")
     with pytest.raises(InputError, match=r"write \./train or dataset:train"):
         store.load("train")
-    assert store.load("dataset:train").source == tmp_path / "a/train"
-    assert store.load("./train", tiny_vit).source == tmp_path / "train"
+    assert store.load("dataset:train").source == str(tmp_path / "a/train")
+    assert store.load("./train", tiny_vit).source == str(tmp_path / "train")
 
 
 def test_a_dataset_gains_spaces_on_demand_and_outlives_its_folder(store, photos, tiny_vit, tiny_clip):

@@ -1,5 +1,4 @@
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,6 +21,10 @@ VECTORS = np.random.default_rng(0).normal(size=(300, 5)).astype(np.float16)
 @pytest.fixture
 def folder(tmp_path):
     return SpaceFolder(Layout(tmp_path / "store"), Space("test", (5,), imported_as="test"))
+
+
+def on_disk(folder, name):
+    return folder.layout.shelf.local(name)
 
 
 def write_in_steps(folder, rows, step):
@@ -54,20 +57,20 @@ def test_lookup_agrees_with_a_dict(held, wanted):
 )  # fmt: skip
 def test_vectors_index_like_numpy(folder, index):
     for rows in np.split(np.random.default_rng(1).permutation(300), 3):
-        folder.commit(KEYS[rows], VECTORS[rows])
+        folder.commit([(KEYS[rows], VECTORS[rows])])
     np.testing.assert_array_equal(Snapshot(folder).vectors(KEYS)[index], VECTORS[index], strict=True)
 
 
 def test_the_earlier_of_two_segments_wins(folder):
-    folder.commit(KEYS[:10], VECTORS[:10])
-    folder.commit(KEYS[:20], -VECTORS[:20])
+    folder.commit([(KEYS[:10], VECTORS[:10])])
+    folder.commit([(KEYS[:20], -VECTORS[:20])])
     np.testing.assert_array_equal(
         Snapshot(folder).vectors(KEYS[:20]), np.vstack([VECTORS[:10], -VECTORS[10:20]])
     )
 
 
 def test_a_segment_without_its_record_does_not_exist(folder):
-    folder.record_path(folder.commit(KEYS, VECTORS).id).unlink()
+    on_disk(folder, folder.record_name(folder.commit([(KEYS, VECTORS)]).id)).unlink()
     assert not Snapshot(folder).holds(KEYS).any()
     with pytest.raises(DamagedStoreError, match="lacks 300 of 300"):
         Snapshot(folder).vectors(KEYS)
@@ -75,31 +78,39 @@ def test_a_segment_without_its_record_does_not_exist(folder):
 
 @pytest.mark.parametrize("name", ["vectors.zarr/c/0/0", "keys.arrow"])
 def test_short_or_missing_data_is_an_error_never_zeros(folder, name):
-    path = folder.segment_path(folder.commit(KEYS, VECTORS).id) / name
+    path = on_disk(folder, folder.segment_name(folder.commit([(KEYS, VECTORS)]).id)) / name
     path.write_bytes(path.read_bytes()[:-2])
     with pytest.raises(DamagedStoreError, match="wrong size"):
-        Snapshot(folder)
+        Snapshot(folder).vectors(KEYS)
     path.unlink()
     with pytest.raises(DamagedStoreError, match="missing"):
-        Snapshot(folder)
+        Snapshot(folder).vectors(KEYS)
 
 
-def test_a_writer_merges_its_segments_and_old_ones_outlive_the_grace_period(folder, monkeypatch):
+@pytest.mark.parametrize("grace", [0, 3600])
+def test_a_writer_merges_its_segments_and_old_ones_outlive_the_grace_period(folder, monkeypatch, grace):
     monkeypatch.setattr(writer, "MERGE_WIDTH", 3)
+    folder.layout.shelf.grace_seconds, path = grace, on_disk(folder, folder.name)
     write_in_steps(folder, np.arange(300), 20)
     assert [commit.rows for commit in folder.live_commits()] == [300]
-    assert len(list(folder.path.glob("segments/*"))) > 15
+    assert (len(list(path.glob("segments/*"))) > 15) == bool(grace)
 
-    monkeypatch.setattr(segments, "GRACE_SECONDS", 0)
+    folder.layout.shelf.grace_seconds = 0
+    monkeypatch.setattr(segments, "RECORD_GRACE_SECONDS", 0)
     folder.sweep()
-    assert len(list(folder.path.glob("segments/*"))) == len(list(folder.path.glob("commits/*"))) == 1
+    assert len(list(path.glob("segments/*"))) == len(list(path.glob("commits/*"))) == 1
     np.testing.assert_array_equal(Snapshot(folder).vectors(KEYS), VECTORS)
 
 
 def test_a_reader_lists_again_when_a_merge_takes_a_file_away(folder, monkeypatch):
-    old = folder.commit(KEYS, VECTORS)
-    folder.commit(KEYS, VECTORS, replaces=[old])
-    shutil.rmtree(folder.segment_path(old.id))
+    old = folder.commit([(KEYS, VECTORS)])
+    before = Snapshot(folder)
+    mapped = before.vectors(KEYS)
+    folder.commit([(KEYS, VECTORS)], replaces=[old])
+    assert not on_disk(folder, folder.segment_name(old.id)).exists()
+    np.testing.assert_array_equal(mapped, VECTORS)
+    np.testing.assert_array_equal(before.vectors(KEYS), VECTORS)
+
     listings = iter([[old], folder.live_commits()])
     monkeypatch.setattr(folder, "live_commits", lambda: next(listings))
     assert Snapshot(folder).holds(KEYS).all()
@@ -120,6 +131,6 @@ def test_an_interrupt_keeps_what_was_added(folder):
 
 def test_space_ids_never_change(store):
     """Another id for the same model would orphan every user's cache."""
-    spaces = store._resolve(["clip-vit-b32", "dinov2-s"])
+    spaces = store.spaces_of(["clip-vit-b32", "dinov2-s"])
     assert [space.id for space in spaces] == ["4900b340fae8f685", "4ed2918ba0b91806"]
     assert [Space.from_json(json.loads(json.dumps(space.to_json()))) for space in spaces] == spaces

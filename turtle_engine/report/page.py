@@ -50,7 +50,7 @@ def render_report(findings: Findings) -> str:
     cards = _cards(by_size, findings.members)
     suspects = dict(itertools.islice(findings.suspects.items(), MAX_SUSPECTS))
     pictured = [*suspects, *(row for card in cards for row in (*card.typical, *card.least_certain))]
-    keys = findings.dataset.table["key"]
+    keys = findings.dataset.column("key")
     scatter = scatter_map(findings.spaces, labels, run.settings["seed"])
 
     templates = jinja2.Environment(

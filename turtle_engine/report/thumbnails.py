@@ -18,7 +18,7 @@ QUALITY = 70
 
 def thumbnails(dataset: Dataset, rows: Iterable[int]) -> dict[int, str | None]:
     """None for a row that has no image, or whose file has changed or gone."""
-    distinct = list(dict.fromkeys(rows))
+    distinct = sorted(set(rows))  # in order, each row group of a Parquet source is read once
     with ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
         return dict(zip(distinct, pool.map(partial(_thumbnail, dataset), distinct), strict=True))
 

@@ -11,7 +11,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from embedstore import InputError, Store
-from embedstore.files import published
+from embedstore.io.files import cache_folder, published
 from embedstore.store.store import Model
 from turtle_engine.runs.discovery import discover
 from turtle_engine.runs.run import Run
@@ -28,11 +28,11 @@ def demo(
     seed: int = 0,
     store: Store | None = None,
 ) -> Run:
-    """Saves the first `images` digits as files inside the store, and discovers ten categories in them."""
+    """Saves the first `images` digits as files in the cache folder, and discovers ten categories in them."""
     store, digits = store or Store(), load_digits()
     if not 10 <= images <= len(digits.target):
         raise InputError(f"The demo takes from 10 to {len(digits.target):,} images, not {images:,}.")
-    folder = store.samples_folder() / f"digits-{images}"
+    folder = cache_folder() / f"digits-{images}"
     for number, (ink, digit) in enumerate(zip(digits.images[:images], digits.target, strict=False)):
         if not (path := folder / str(digit) / f"{number:04}.png").exists():
             with published(path, replace=True) as draft:

@@ -13,10 +13,11 @@ from safetensors.numpy import save
 
 from embedstore import Dataset, InputError, Progress, Store
 from embedstore.devices import resolve_device
-from embedstore.files import content_id, user_path
-from embedstore.outputs import check_output_folder, output_folder
+from embedstore.io.files import content_id, user_path
+from embedstore.io.outputs import check_output_folder, output_folder
+from embedstore.io.tables import write_csv
+from embedstore.io.user_tables import check_table_file
 from embedstore.store.store import Data, Model
-from embedstore.tables import write_csv
 from turtle_engine.estimator import Turtle
 from turtle_engine.paper import PaperRecipe
 from turtle_engine.report.page import Findings, render_report
@@ -26,7 +27,6 @@ from turtle_engine.runs.members import Members, describe_members
 from turtle_engine.runs.naming import built_in_vocabulary, name_vectors, read_names, suggest_names, text_space
 from turtle_engine.runs.run import Cluster, Run
 from turtle_engine.runs.scoring import Truth
-from turtle_engine.runs.user_tables import check_table_file
 
 SOLVERS = ("fast", "paper", "paper-grid")
 OUTPUT_KIND = "run"
@@ -150,7 +150,7 @@ class _Discovery:
         members = describe_members(spaces, turtle.labels_, turtle.confidence_, turtle.n_clusters_)
         truth = Truth.from_folders(dataset, leave_out=self.known)
         run = self._record(out, turtle, members, truth)
-        table = run.label_table(dataset.table["key"], turtle.labels_, turtle.confidence_)
+        table = run.label_table(dataset.column("key"), turtle.labels_, turtle.confidence_)
         suspects = {int(row): self.known[int(row)] for row in turtle.suspects_}
 
         self.store.on_progress(Progress("Writing the report", 0, 1))
@@ -196,7 +196,7 @@ class _Discovery:
         )
         return Run(
             path=out,
-            store=str(self.store.path),
+            store=self.store.address,
             dataset={
                 "name": dataset.name,
                 "version": dataset.version,

@@ -9,7 +9,7 @@ import numpy as np
 from embedstore import Dataset, InputError, Progress, Store
 from embedstore.arrays import unit_length
 from embedstore.devices import resolve_device
-from embedstore.files import user_path
+from embedstore.io.files import user_path
 from turtle_engine.baselines import kmeans_labels, linear_probe
 from turtle_engine.estimator import Turtle
 from turtle_engine.hume import hume_labels

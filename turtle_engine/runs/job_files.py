@@ -9,16 +9,18 @@ from typing import Any, Literal
 
 from embedstore import InputError
 from embedstore.backbones.catalogue import catalogue, preset_models
-from embedstore.files import content_id, user_path
+from embedstore.io.files import content_id, user_path
+from embedstore.io.remote import is_url
+from embedstore.io.user_tables import read_text
+from embedstore.sources.plan import is_source
 from embedstore.store.datasets import as_name
 from embedstore.store.naming import DATASET_PREFIX
-from turtle_engine.runs.user_tables import read_text
 
 MAX_JOBS = 10_000
 
 # Each setting's type, and how a message names that. A list of such values is an axis of the grid.
 _SETTINGS: dict[str, tuple[type, str]] = {
-    "data": (str, "a folder or a dataset's name"),
+    "data": (str, "a source or a dataset's name"),
     "models": (list, "a list of model names"),
     "preset": (str, "a preset's name"),
     "k": (int, 'a whole number or "auto"'),
@@ -107,8 +109,10 @@ def _job(given: dict[str, Any], base: Path) -> Job:
         return base / user_path(name)
 
     def folder_or_dataset(name: str) -> str | Path:
-        if beside(name).exists() or name != as_name(name):
-            return name if name.startswith(DATASET_PREFIX) else beside(name)
+        if name.startswith(DATASET_PREFIX) or is_url(name):
+            return name
+        if is_source(str(beside(name).absolute())) or name != as_name(name):
+            return beside(name)
         return DATASET_PREFIX + name
 
     parts = [

@@ -8,14 +8,19 @@ from functools import cached_property
 from pathlib import Path
 
 from embedstore import Dataset, InputError
-from embedstore.tables import unescape_cell
-from turtle_engine.runs.user_tables import Row, class_name, read_rows
+from embedstore.io.tables import unescape_cell
+from embedstore.io.user_tables import (
+    GAPS,
+    LABEL_HEADINGS,
+    PATH_HEADINGS,
+    Row,
+    check_width,
+    class_name,
+    find_column,
+    read_rows,
+)
 
-# Within each list, an earlier group outranks a later one; two columns of one group are ambiguous.
-KEY_HEADINGS = [{"key"}, {"path", "filepath", "imagepath"}, {"file", "filename", "image", "imagename"}]
-LABEL_HEADINGS = [{"label", "labels"}, {"class", "classname", "category"}]
-# What spreadsheets and databases write for a gap. R writes NA, which may also be a class.
-GAPS = {"", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL"}
+KEY_HEADINGS = [{"key"}, *PATH_HEADINGS]
 
 
 def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
@@ -36,21 +41,14 @@ def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
     else:
         # With no header nothing marks the start, so no row may be taken for a title and dropped.
         header = Row("", ["key", "label"])
-        rows = read_rows(path, lambda row: len(row.cells) == 2)
-        if (
-            not rows
-            or not is_bare_pair(rows[0])
-            or rows[0].place != read_rows(path, lambda row: True)[0].place
-        ):
+        rows = read_rows(path, is_bare_pair, skip_titles=False)
+        if not rows:
             raise InputError(f"{path} has no header that names the images' column; start it with: key,label")
     key_column, label_column = _columns(header)
 
     labels: dict[int, tuple[str, Row]] = {}
     for row in rows:
-        if any(row.cells[len(header.cells) :]):
-            raise InputError(
-                f"There are more cells in {row.place} than columns; put text with commas in quotes."
-            )
+        check_width(row, header)
         label = class_name(row.cell(label_column))
         if label == "NA":
             raise InputError(
@@ -77,24 +75,13 @@ def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
 
 
 def _columns(header: Row) -> tuple[int, int]:
-    key = _column(header, KEY_HEADINGS)
+    key = find_column(header, KEY_HEADINGS)
     ours = {"key", "cluster", "name"} <= set(header.headings)  # an edited labels.csv
-    label = _column(header, [*LABEL_HEADINGS, {"name"}] if ours else LABEL_HEADINGS)
+    label = find_column(header, [*LABEL_HEADINGS, {"name"}] if ours else LABEL_HEADINGS)
     others = [column for column, cell in enumerate(header.cells) if cell and column != key]
     if key is None or (label is None and len(others) != 1):
         raise InputError(f"No column in {header.place} is clearly the label; call that column 'label'.")
     return key, others[0] if label is None else label
-
-
-def _column(header: Row, ranked_headings: list[set[str]]) -> int | None:
-    for group in ranked_headings:
-        columns = [column for column, heading in enumerate(header.headings) if heading in group]
-        if len(columns) > 1:
-            first, second = (header.cells[column] for column in columns[:2])
-            raise InputError(f"'{first}' and '{second}' in {header.place} mean the same; rename one of them.")
-        if columns:
-            return columns[0]
-    return None
 
 
 def _refuse_lookalikes(labels: list[tuple[str, Row]]) -> None:
@@ -139,7 +126,8 @@ class _KeyFinder:
             if spelling in self._exact:
                 return [self._exact[spelling]]
         path = os.path.normpath(unescape_cell(text).replace("\\", "/")).replace(os.sep, "/")
-        if (source := self._dataset.source) is not None:
+        if self._dataset.root is not None:
+            source = Path(self._dataset.root)
             path = path.removeprefix(f"{source.as_posix()}/")
             if Path(path).is_absolute():
                 path = (Path(path).parent.resolve() / Path(path).name).as_posix()

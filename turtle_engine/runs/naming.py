@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from embedstore import InputError, Space, Store
 from embedstore.arrays import unit_length
-from turtle_engine.runs.user_tables import Row, class_name, read_rows, read_text
+from embedstore.io.user_tables import Row, class_name, read_rows, read_text
 
 PROMPTS = (
     "a photo of a {}.",

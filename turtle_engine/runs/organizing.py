@@ -1,14 +1,17 @@
 """Sorting a run's images into one folder per cluster."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from embedstore import InputError, Progress, Store
-from embedstore.files import user_path
-from embedstore.images.decoding import UnreadableImageError
-from embedstore.images.folder import Failure
-from embedstore.outputs import check_output_folder, output_folder
+from embedstore.images.decoding import UnreadableImageError, format_of
+from embedstore.io import places
+from embedstore.io.files import user_path
+from embedstore.io.outputs import check_output_folder, output_folder
+from embedstore.io.remote import is_url
+from embedstore.sources.parts import IMAGE_SUFFIXES
+from embedstore.sources.rows import Failure
 from embedstore.store.datasets import as_name
 from turtle_engine.runs.run import Run
 
@@ -26,24 +29,22 @@ class Organized:
 def organize(
     run: str | Path | Run, out: str | Path, *, copy: bool = False, store: Store | None = None
 ) -> Organized:
-    """Fills `out` with links to the images, or with copies. The originals are never touched."""
+    """Fills `out` with links to the images, or with copies. Only a local file can be linked to."""
     run, out = Run.open(run), user_path(out)
     store = store or Store(run.store)
     dataset = run.open_dataset(store)
-    if dataset.source is not None and not dataset.source.is_dir():
-        dataset = replace(dataset, source=store.dataset(dataset.name).source)  # it may have been moved
-    if dataset.source is None:
+    if dataset.root is None:
         raise InputError(
             f"The dataset '{dataset.name}' was imported as vectors and has no images to organize."
         )
-    if not dataset.source.is_dir():
+    if places.is_gone(dataset.root):
         raise InputError(
-            f"{dataset.source} is gone; if it moved, run `embedstore embed NEW --name {dataset.name}`."
+            f"{dataset.root} is gone; if it moved, run `embedstore relocate {dataset.name} NEW`."
         )
     home = out.resolve()
-    if home.is_relative_to(dataset.source) or dataset.source.is_relative_to(home):
+    if home.is_relative_to(str(dataset.source)) or Path(dataset.root).is_relative_to(home):
         raise InputError(
-            f"{out} lies inside or around the images' folder {dataset.source}; choose another --out."
+            f"{out} lies inside or around the images' source {dataset.source}; choose another --out."
         )
 
     digits = len(str(run.n_clusters - 1))
@@ -66,13 +67,15 @@ def organize(
             except UnreadableImageError as error:
                 skipped.append(Failure(dataset.keys[row], str(error)))
                 continue
-            original = dataset.image_path(row)
-            if original.resolve().is_relative_to(home):
+            file = dataset.image_file(row)
+            original = None if file is None or is_url(file) else Path(file)
+            if original and original.resolve().is_relative_to(home):
                 raise InputError(f"{original} is a link into {out}; choose another --out.")
-            copies.pop(dataset.table["hash"][row].as_py().hex(), None)
-            target = staging / _free_name(Path(folders[cluster], original.name), row, taken)
+            copies.pop(dataset.column("hash")[row].as_py().hex(), None)
+            name = original.name if original else _file_name(dataset.keys[row], data)
+            target = staging / _free_name(Path(folders[cluster], name), row, taken)
             target.parent.mkdir(exist_ok=True)
-            if copy:
+            if copy or original is None:
                 target.write_bytes(data)
             else:
                 target.symlink_to(original)
@@ -87,6 +90,14 @@ def organize(
                 f"None of the images in {dataset.source} is as the run saw it; run `discover` again."
             )
     return Organized(sizes, skipped)
+
+
+def _file_name(key: str, data: bytes) -> str:
+    """For an image from an archive, a table or a URL, whose key may be no file name at all."""
+    stem, _, suffix = key.rpartition("/")[2].rpartition(".")
+    if suffix.lower() not in IMAGE_SUFFIXES:
+        stem, suffix = stem or suffix, format_of(data)
+    return f"{as_name(stem)}.{suffix}"
 
 
 def _free_name(path: Path, row: int, taken: set[str]) -> Path:

@@ -9,11 +9,11 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from embedstore import InputError, Store
-from embedstore.files import user_path
-from embedstore.images.folder import Failure
-from embedstore.outputs import check_output_file, output_file
+from embedstore.io.files import user_path
+from embedstore.io.outputs import check_output_file, output_file
+from embedstore.io.tables import write_csv
+from embedstore.sources.rows import Failure
 from embedstore.store.store import Data
-from embedstore.tables import write_csv
 from turtle_engine.encoder import TaskEncoder
 from turtle_engine.runs.run import MODEL, Run, damaged
 
@@ -47,7 +47,7 @@ def predict(
 
     dataset = store.load(data, run.spaces)
     labels, confidence = encoder.label([dataset.vectors(space) for space in run.spaces], store.device)
-    table = run.label_table(dataset.table["key"], labels, confidence)
+    table = run.label_table(dataset.column("key"), labels, confidence)
     if out is not None:
         with output_file(user_path(out)) as draft:
             _WRITERS[user_path(out).suffix.lower()](table, draft)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embedstore import Dataset, InputError, Space, Store
-from embedstore.files import user_path
+from embedstore.io.files import user_path
 from embedstore.store.layout import refuse_newer
 
 FORMAT_VERSION = 1
@@ -107,7 +107,7 @@ class Run:
     def clusters_of(self, dataset: Dataset) -> np.ndarray:
         """The cluster of each of the dataset's rows."""
         labels = self.labels()
-        if not labels["key"].equals(dataset.table["key"]):
+        if not labels["key"].equals(dataset.column("key")):
             raise damaged(self.path / LABELS)
         return labels["cluster"].to_numpy()
 
@@ -121,7 +121,7 @@ class Run:
         except InputError:
             pass
         raise InputError(
-            f"{store.path} lacks the dataset '{name}' as {self.path} saw it; "
+            f"{store.address} lacks the dataset '{name}' as {self.path} saw it; "
             f"give --store the store that the run was made with ({self.store})."
         )
 

@@ -27,7 +27,7 @@ class Truth:
 
     @classmethod
     def from_folders(cls, dataset: Dataset, leave_out: Collection[int] = ()) -> Self | None:
-        return cls._of(np.arange(len(dataset)), dataset.table["label"].combine_chunks(), leave_out)
+        return cls._of(np.arange(len(dataset)), dataset.column("label").combine_chunks(), leave_out)
 
     @classmethod
     def from_labels(cls, labels: Mapping[int, str], leave_out: Collection[int] = ()) -> Self | None:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from embedstore.progress import OnProgress, Progress
-from turtle_engine.solver.alternation import Labelling, Sizes, silhouette
+from turtle_engine.solver.alternation import Labelling, Sizes, alternate, silhouette
 from turtle_engine.solver.inputs import UNKNOWN
 from turtle_engine.solver.pieces import one_hot
 from turtle_engine.solver.problem import ANY_SIZES, LIKE_SIZES, Problem
@@ -17,6 +17,7 @@ ROWS_PER_PIECE = 5
 HOT, WARM, COOL, COLD = 0.14, 0.10, 0.06, 0.04
 # How many more of its edges a labelling may cut for being e times more even. Fitted on real features.
 EVENNESS_WEIGHT = 0.06
+LOST_SHARE = 0.05
 
 
 def search(
@@ -40,7 +41,7 @@ def search(
     best = min(candidates, key=partial(cost, problem))
     if probed is None:
         return best
-    return min(best, probe_route(problem, best, probed), key=partial(cost, problem))
+    return released(problem, min(best, probe_route(problem, best, probed), key=partial(cost, problem)))
 
 
 def uneven_route(problem: Problem, memberships: torch.Tensor, n_clusters: int, heat: float) -> Labelling:
@@ -65,6 +66,17 @@ def probe_route(problem: Problem, labelling: Labelling, probed: torch.Tensor) ->
     labels = labelling.labels
     labels = torch.where(labels < problem.n_known_classes, probed, labels)
     return problem.refined(one_hot(labels, len(labelling.bias)), Sizes.LEARNED, COLD)
+
+
+def released(problem: Problem, held: Labelling) -> Labelling:
+    """Loud votes make noisy centroids. So the known rows let go, unless the clusters then leave them."""
+    unknown = torch.full_like(problem.known, UNKNOWN)
+    free = alternate(problem.features, held.memberships, unknown, Sizes.FREE, COOL)
+    was_right, is_right = held.labels == problem.known, free.labels == problem.known
+    lost, gained = int((was_right & ~is_right).sum()), int((is_right & ~was_right).sum())
+    # McNemar's test. Very few labels cannot pass it, and must not be given up for that.
+    tolerated = min(2 * math.sqrt(lost + gained), LOST_SHARE * int(was_right.sum()))
+    return free if lost - gained <= tolerated else held
 
 
 def cost(problem: Problem, labelling: Labelling) -> float:

@@ -9,10 +9,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 
 def user_path(path: str | Path) -> Path:
     """Expands ~, which a shell leaves alone in --out=~/run. Unlike Path's method, this never raises."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def cache_folder() -> Path:
+    """For what can be fetched or made again."""
+    chosen = os.environ.get("EMBEDSTORE_CACHE") or platformdirs.user_cache_dir("embedstore")
+    return user_path(chosen).absolute()
+
+
+def printable(path: str) -> str:
+    """A file name as valid text: bytes that are not UTF-8 become escapes such as \\xe9."""
+    return path if path.isascii() else os.fsencode(path).decode("utf-8", "backslashreplace")
 
 
 def sha256_of(path: Path) -> str:
@@ -55,15 +68,3 @@ def published(path: Path, *, replace: bool = False) -> Iterator[Path]:
         sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def create_json(path: Path, value: Any) -> None:
-    """Publishes a record. If one is there already, it stays."""
-    if path.exists():
-        return
-    try:
-        with published(path) as draft:
-            draft.write_text(json.dumps(value, indent=2), encoding="utf-8")
-    except FileExistsError:
-        if not path.is_file():
-            raise

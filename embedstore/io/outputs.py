@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from embedstore.errors import InputError
-from embedstore.files import published, sha256_of
+from embedstore.io.files import published, sha256_of
 
 _MANIFEST_SUFFIX = ".embedstore"
 _STAGING_PREFIX = ".embedstore-staging-"

@@ -1,0 +1,74 @@
+"""From the scans of a source, and the vectors that exist, to the rows of its dataset."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from embedstore.extraction.scans import Scans
+from embedstore.extraction.shares import Shard, Share
+from embedstore.extraction.tasks import Target
+from embedstore.sources.plan import Plan
+from embedstore.sources.rows import SCAN_COLUMNS, SCHEMA, Failure, common_schema, conform
+from embedstore.store.keys import Keys, items_from_arrow
+from embedstore.store.layout import Layout
+from embedstore.store.segments import SpaceFolder
+from embedstore.store.vectors import Snapshot
+
+
+class Assembly:
+    """`blocks` yields the rows that have every vector. The other attributes are whole once it has ended.
+
+    `failed` are the failures of this shard, and `failed_elsewhere` those that other shards have recorded.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        plan: Plan,
+        shard: Shard,
+        targets: Sequence[Target],
+        failed: dict[bytes, Failure],
+        failed_elsewhere: dict[bytes, Failure],
+    ) -> None:
+        self._layout, self._plan, self._targets = layout, plan, targets
+        self._failed, self._failed_elsewhere = failed, failed_elsewhere
+        self._shares = {share.part.id: share for share in shard.shares(plan.parts)}
+        self.scans = Scans(layout, plan.address)
+        schema = common_schema([SCHEMA, *filter(None, map(self.scans.schema, plan.parts))])
+        self.schema = pa.schema(field for field in schema if field.name not in SCAN_COLUMNS)
+        self.failures = list(plan.failures)
+        self.own_images, self.own_failures = 0, len(plan.failures) if shard.index == 0 else 0
+        self.own_work_is_done = self.complete = True
+
+    def blocks(self) -> Iterator[pa.Table]:
+        snapshots = {space: Snapshot(SpaceFolder(self._layout, space)) for space, _ in self._targets}
+        for part in self._plan.parts:
+            share, table = self._shares.get(part.id), self.scans.read(part)
+            if table is None:
+                self._note_pending(own=share is not None)
+                continue
+            items = items_from_arrow(table["hash"])
+            held = np.all([snapshots[s].holds(Keys.of(items, view.id)) for s, view in self._targets], axis=0)
+            self._account(table, held, _owned(share, items))
+            yield conform(table if held.all() else table.filter(held), self.schema)
+        self.failures.sort(key=lambda failure: failure.key)
+
+    def _account(self, table: pa.Table, held: np.ndarray, owned: np.ndarray) -> None:
+        self.own_images += int((held & owned).sum())
+        left_out = table.select(["key", "hash", "failure"]).filter(~held).to_pydict().values()
+        for key, digest, reason, own in zip(*left_out, owned[~held].tolist(), strict=True):
+            known = self._failed.get(digest) or (None if own else self._failed_elsewhere.get(digest))
+            if failure := Failure(key, reason) if reason else known and known._replace(key=key):
+                self.failures.append(failure)
+                self.own_failures += own
+            else:
+                self._note_pending(own)
+
+    def _note_pending(self, own: bool) -> None:
+        self.complete = False
+        self.own_work_is_done &= not own
+
+
+def _owned(share: Share | None, items: np.ndarray) -> np.ndarray:
+    return np.zeros(len(items), bool) if share is None else share.owns(items)

@@ -1,0 +1,1 @@
+"""Files, URLs and tables: the plumbing under sources, stores and outputs."""

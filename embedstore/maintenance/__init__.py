@@ -1,0 +1,1 @@
+"""Looking after a store, beside its running readers and writers."""

@@ -1,0 +1,37 @@
+"""Pointing a dataset at a source that has moved, without reading all of it again."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from embedstore.errors import InputError
+from embedstore.images.decoding import UnreadableImageError
+from embedstore.io import places
+from embedstore.sources.patterns import split_pattern
+from embedstore.store.datasets import Dataset
+from embedstore.store.publishing import publish
+
+CHECKED_IMAGES = 32
+
+
+def relocate(dataset: Dataset, source: str) -> Dataset | None:
+    """Checks a sample of the images at the new place. None if another writer added a version first."""
+    if dataset.source is None:
+        raise InputError(f"The dataset '{dataset.name}' was imported as vectors and has no source.")
+    if pattern := split_pattern(source):
+        root = pattern[0]
+    else:
+        is_list = dataset.source != dataset.root and split_pattern(dataset.source) is None
+        root = places.split(source)[0] if is_list else source
+    moved = replace(dataset, source=source, root=root)
+    for row in np.unique(
+        np.linspace(0, len(moved) - 1, min(len(moved), CHECKED_IMAGES)).astype(int)
+    ).tolist():
+        try:
+            moved.image_bytes(row)
+        except UnreadableImageError as error:
+            raise InputError(
+                f"{source} is no copy of '{dataset.name}' ({moved.column('key')[row]}: {error}); "
+                "check the address, or embed it under another name."
+            ) from None
+    return publish(moved, dataset)

@@ -1,0 +1,183 @@
+"""Tar and zip files, read in place."""
+
+import os
+import posixpath
+import struct
+import tarfile
+import zipfile
+import zlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import BinaryIO, Self
+
+import pyarrow as pa
+
+from embedstore.images.decoding import UnreadableImageError
+from embedstore.io import places
+from embedstore.sources.parts import (
+    IMAGE_SUFFIXES,
+    MAX_FILE_BYTES,
+    MAX_SIDECAR_BYTES,
+    SIDECAR_SUFFIXES,
+    Image,
+    Part,
+    Sidecar,
+    suffix_of,
+)
+from embedstore.sources.rows import cannot_read
+
+DEFLATE = "deflate"
+
+_ZIP_HEADER = struct.Struct("<26xHH")  # the lengths of a member's name and of its extra field
+_ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
+
+
+@dataclass
+class Container(Part):
+    """A file that holds images. `path` is relative to `root`, and empty if the file is the whole source."""
+
+    root: str
+    path: str
+    status: places.Status
+
+    def __post_init__(self) -> None:
+        self.id = self.path
+        self.prefix = self.path and f"{self.path}/"
+        self.address = places.join(self.root, self.path)
+
+    def size(self) -> tuple[int, int]:
+        return 0, self.status.size
+
+    def stamps(self) -> list[str]:
+        return [self.status.stamp]
+
+    def members(self, stamps: list[str], earlier: pa.Table | None) -> Iterator[Image | Sidecar]:
+        """What comes before a fault is kept, and a last row, named for the whole file, tells of it."""
+        whole = Image("" if self.path else places.split(self.address)[1], self.path)
+        try:
+            yield from self._members()
+        except OSError as error:
+            yield whole._replace(failure=cannot_read(error), may_pass=True)
+        except (tarfile.TarError, zipfile.BadZipFile, pa.ArrowException, struct.error, ValueError) as error:
+            yield whole._replace(failure=f"it is damaged or cut short, so images may be missing ({error})")
+
+    @abstractmethod
+    def _members(self) -> Iterator[Image | Sidecar]: ...
+
+    def _member(self, name: str, size: int, read: Callable[[Image], Image]) -> Iterator[Image | Sidecar]:
+        """`read` fills in an image's place and data. It is called only for members that matter."""
+        name, suffix = _plain(name), suffix_of(name)
+        is_image = suffix in IMAGE_SUFFIXES
+        if places.is_hidden(name) or not (is_image or suffix in SIDECAR_SUFFIXES):
+            return
+        image, limit = Image(name, self.path), MAX_FILE_BYTES if is_image else MAX_SIDECAR_BYTES
+        try:
+            if size > limit:
+                raise UnreadableImageError(cannot_read(places.too_large(limit)))
+            image = read(image)
+        except UnreadableImageError as error:
+            image = image._replace(failure=str(error))
+        if is_image:
+            yield image
+        elif image.data is not None:
+            yield Sidecar(name, image.data)
+
+
+class Tar(Container):
+    def _members(self) -> Iterator[Image | Sidecar]:
+        with places.open_file(self.address, self.status.size, in_order=True) as file:
+            links = []
+            for header in _tar_headers(file):
+                if header.islnk() or header.issym():
+                    links.append(header)
+                elif header.isfile():
+                    yield from self._member(header.name, header.size, partial(_read_tar_member, file, header))
+            yield from self._linked(file, links) if links else ()
+
+    def _linked(self, file: BinaryIO, links: list[tarfile.TarInfo]) -> Iterator[Image | Sidecar]:
+        """tar saves the second name of a file as a link. Those are rare, so they get a pass of their own."""
+        targets = [
+            _plain(posixpath.join(posixpath.dirname(link.name) if link.issym() else "", link.linkname))
+            for link in links
+        ]
+        wanted = set(targets)
+        found = {_plain(h.name): h for h in _tar_headers(file) if h.isfile() and _plain(h.name) in wanted}
+        for link, target in zip(links, map(found.get, targets), strict=True):
+            yield from self._member(link.name, (target or link).size, partial(_read_tar_member, file, target))
+
+
+class Zip(Container):
+    def _members(self) -> Iterator[Image | Sidecar]:
+        with places.open_file(self.address, self.status.size, in_order=True) as file:
+            try:
+                entries = zipfile.ZipFile(file).infolist()
+            except zipfile.BadZipFile as error:
+                if isinstance(error.__context__, OSError):  # zipfile reports a failed read as damage
+                    raise error.__context__ from None
+                raise
+            for entry in sorted(entries, key=lambda entry: entry.header_offset):
+                # Without the flag a name is whatever bytes its system used, which today is UTF-8.
+                name = entry.filename
+                name = name if entry.flag_bits & _ZIP_UTF8 else os.fsdecode(name.encode("cp437", "replace"))
+                size = max(entry.file_size, entry.compress_size)
+                yield from self._member(name.replace("\\", "/"), size, partial(_read_zip_member, file, entry))
+
+
+def inflate(packed: bytes, limit: int = MAX_FILE_BYTES) -> bytes:
+    try:
+        return zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, limit + 1)
+    except zlib.error:
+        raise UnreadableImageError("its compressed data is damaged") from None
+
+
+def _plain(name: str) -> str:
+    return posixpath.normpath(name).lstrip("/")
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """Left to itself, tarfile takes a damaged header for the end of the archive, and says nothing."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(tar)
+        except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError) as error:  # type: ignore[attr-defined]
+            raise tarfile.ReadError(f"{error} at byte {tar.offset:,}") from None
+
+
+def _tar_headers(file: BinaryIO) -> Iterator[tarfile.TarInfo]:
+    file.seek(0)
+    # Reading on past zeros finds the members of tars that were joined with cat.
+    with tarfile.open(fileobj=file, mode="r:", tarinfo=_StrictHeader, ignore_zeros=True) as tar:
+        end = 0
+        while header := tar.next():
+            end = tar.offset
+            tar.members.clear()  # type: ignore[attr-defined]
+            yield header
+        if tar.offset == end:
+            raise tarfile.ReadError("it has no end marker")
+
+
+def _read_tar_member(file: BinaryIO, header: tarfile.TarInfo | None, image: Image) -> Image:
+    if header is None or header.issparse():
+        raise UnreadableImageError("it is a sparse file, or a link to one that the archive lacks")
+    file.seek(header.offset_data)
+    data = file.read(header.size)
+    if len(data) < header.size:
+        raise UnreadableImageError("the archive ends inside it")
+    return image._replace(offset=header.offset_data, length=header.size, data=data)
+
+
+def _read_zip_member(file: BinaryIO, entry: zipfile.ZipInfo, image: Image) -> Image:
+    deflated = entry.compress_type == zipfile.ZIP_DEFLATED
+    if entry.flag_bits & _ZIP_ENCRYPTED or not (deflated or entry.compress_type == zipfile.ZIP_STORED):
+        raise UnreadableImageError("it is encrypted, or compressed by a method other than deflate")
+    file.seek(entry.header_offset)
+    offset = file.seek(sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))), os.SEEK_CUR)
+    packed = file.read(entry.compress_size)
+    data = inflate(packed, entry.file_size) if deflated else packed
+    if zlib.crc32(data) != entry.CRC:
+        raise UnreadableImageError("it fails the archive's checksum")
+    return image._replace(offset=offset, length=len(packed), packing=DEFLATE if deflated else None, data=data)
