@@ -143,11 +143,11 @@ def test_organize_never_drops_copies_that_are_the_last(cli, discover, photos, ti
     assert sum(not path.is_symlink() for path in Path("sorted").glob("*/*")) == 36
 
 
-def test_organize_follows_a_moved_folder(cli, discover, photos, tiny_vit):
+def test_organize_follows_a_moved_folder(cli, discover, photos):
     discover()
     photos.rename("moved")
-    assert "--name photos" in cli.refused("organize", "run", "--out", "sorted")
-    cli.json("embed", "moved", "--name", "photos", "-m", tiny_vit)
+    assert "relocate photos" in cli.refused("organize", "run", "--out", "sorted")
+    cli.json("relocate", "photos", "moved")
     assert cli.json("organize", "run", "--out", "sorted")["images"] == 36
 
 

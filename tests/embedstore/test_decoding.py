@@ -4,7 +4,6 @@ import zlib
 
 import numpy as np
 import pytest
-from embedstore.images.folder import list_images
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
@@ -12,6 +11,7 @@ from torchvision import transforms
 
 from embedstore.images.decoding import UnreadableImageError, decode_image
 from embedstore.images.preprocessing import preprocess
+from embedstore.sources.parts import IMAGE_SUFFIXES, suffix_of
 from embedstore.spaces import Preprocessing
 
 RAMP = np.add.outer(np.arange(48) * 3, np.arange(64)).astype(np.uint8)
@@ -127,9 +127,9 @@ def test_preprocessing_lands_on_torchvision_s_pixels(width, height, resize):
 
 def test_public_awkward_files_all_decode(sample_images):
     folder = sample_images("formats")
-    files, failures = list_images(folder)
-    images = {file.key: decode_image((folder / file.path).read_bytes()) for file in files}
-    assert len(images) > 200 and not failures
+    files = [path for path in folder.rglob("*.*") if suffix_of(path.name) in IMAGE_SUFFIXES]
+    images = {path.relative_to(folder).as_posix(): decode_image(path.read_bytes()) for path in files}
+    assert len(images) > 200
     for key, image in images.items():
         if key.startswith("exif-orientation"):
             assert distance(image, images["exif-orientation/Landscape_1.jpg"]) < 8, key

@@ -65,7 +65,8 @@ class Lazy:
 
 
 def one_cluster_checks(estimator):
-    names = ("dont_overwrite_parameters", "fit2d_1feature", "fit2d_predict1d", "methods_subset_invariance")
+    names = ["dont_overwrite_parameters", "methods_subset_invariance"]
+    names += ["fit2d_1feature", "fit2d_1sample", "fit2d_predict1d"]
     return {f"check_{name}": "it sets n_clusters=1, which is refused" for name in names}
 
 

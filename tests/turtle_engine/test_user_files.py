@@ -89,7 +89,7 @@ def test_ambiguous_labels_name_the_cause(dataset, text, cause):
     )
 )
 def test_any_text_gives_labels_or_a_message(dataset, pieces):
-    path = dataset.source.parent / "fuzz.csv"
+    path = Path(dataset.source).parent / "fuzz.csv"
     path.write_text("key,label\n" + "".join(pieces))
     try:
         assert all(read_labels(path, dataset).values())

@@ -17,6 +17,7 @@ ROWS_PER_PIECE = 5
 HOT, WARM, COOL, COLD = 0.14, 0.10, 0.06, 0.04
 # How many more of its edges a labelling may cut for being e times more even. Fitted on real features.
 EVENNESS_WEIGHT = 0.06
+SILHOUETTE_WEIGHT = 0.25  # silhouettes differ about four times as much as cuts do
 LOST_SHARE = 0.05
 
 
@@ -88,7 +89,7 @@ def cost(problem: Problem, labelling: Labelling) -> float:
     faults = trust * problem.known_error(labels) + float((sizes == 0).float().mean()) ** 2
     if problem.features.euclidean:
         # In few dimensions a cut through the middle of a blob severs hardly any edges.
-        return faults - silhouette(problem.points, labelling.memberships)
+        return faults - SILHOUETTE_WEIGHT * silhouette(problem.points, labelling.memberships)
     # Sizes that come out nearly equal are unlikely to be an accident, so they count as evidence.
     unevenness = math.log(float(sizes.clamp_min(1).log().std()) + 0.1)
     return faults + problem.judge.cut(labels) + EVENNESS_WEIGHT * unevenness

@@ -34,9 +34,12 @@ def measure_structure(spaces: Sequence[torch.Tensor], n_clusters: int, rng: np.r
     twin_leakage, twin_overlap = _separation(twin, n_clusters, rng)
     # A small sample has gaps by chance, so its differences are discounted.
     chance = n_rows**-0.5
-    score = max(0.0, float(np.max((twin_leakage - leakage) / (twin_leakage + 2 * chance))))
-    if features.euclidean:  # in few dimensions even a Gaussian leaks little, but its groups overlap
-        score = max(score, float((twin_overlap.min() - overlap.min()) / (twin_overlap.min() + chance)))
+    # In few dimensions such gaps are commoner. There even a Gaussian leaks little, but its groups overlap.
+    discount = 2 * chance if features.euclidean else chance
+    score = max(0.0, float(np.max((twin_leakage - leakage) / (twin_leakage + discount))))
+    if features.euclidean:
+        blur, twin_blur = (leakage + overlap).min(), (twin_leakage + twin_overlap).min()
+        score = max(score, float((twin_blur - blur) / (twin_blur + chance)))
     return Structure(score > THRESHOLD, score)
 
 
