@@ -41,13 +41,18 @@ class Labelling:
 
 
 def alternate(
-    features: Features, memberships: torch.Tensor, known: torch.Tensor, sizes: Sizes, heat: float
+    features: Features,
+    memberships: torch.Tensor,
+    known: torch.Tensor,
+    sizes: Sizes,
+    heat: float,
+    steps: int = STEPS_PER_ROUND,
 ) -> Labelling:
     """One round: refit the metric to the labels, then alternate centroids and labels in it."""
     projection = discriminant(features, memberships)
     points = projection(features.rows)
     bias = torch.zeros_like(memberships[0])
-    for _ in range(STEPS_PER_ROUND):
+    for _ in range(steps):
         votes = _with_known(memberships, known)
         sums = votes.T @ points
         cosines = held_out_cosines(points, votes, sums)

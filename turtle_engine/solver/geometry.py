@@ -135,5 +135,6 @@ def _whitener(covariance: torch.Tensor, ridge: float, floor: torch.Tensor | floa
 
 def _eigen(symmetric: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Eigenvalues, the largest first and none below zero, and their vectors as columns."""
-    values, vectors = torch.linalg.eigh(symmetric.cpu())  # not every accelerator has eigh
-    return values.flip(0).clamp_min(0).to(symmetric.device), vectors.flip(1).to(symmetric.device)
+    # Not every accelerator has eigh, and in float32 it can fail on a matrix of low rank.
+    values, vectors = torch.linalg.eigh(symmetric.cpu().double())
+    return values.flip(0).clamp_min(0).to(symmetric), vectors.flip(1).to(symmetric)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from embedstore.progress import OnProgress, Progress
-from turtle_engine.solver.alternation import Labelling, Sizes, alternate, silhouette
+from turtle_engine.solver.alternation import STEPS_PER_ROUND, Labelling, Sizes, alternate, silhouette
 from turtle_engine.solver.inputs import UNKNOWN
 from turtle_engine.solver.pieces import one_hot
 from turtle_engine.solver.problem import ANY_SIZES, LIKE_SIZES, Problem
@@ -66,7 +66,10 @@ def probe_route(problem: Problem, labelling: Labelling, probed: torch.Tensor) ->
     """Lets a supervised probe redraw the borders among known classes, some of which follow no gap."""
     labels = labelling.labels
     labels = torch.where(labels < problem.n_known_classes, probed, labels)
-    return problem.refined(one_hot(labels, len(labelling.bias)), Sizes.LEARNED, COLD)
+    # In few dimensions each further step slides the border towards the cloud's longest axis.
+    steps = 1 if problem.features.euclidean else STEPS_PER_ROUND
+    memberships = one_hot(labels, len(labelling.bias))
+    return alternate(problem.features, memberships, problem.known, Sizes.LEARNED, COLD, steps)
 
 
 def released(problem: Problem, held: Labelling) -> Labelling:
