@@ -10,6 +10,7 @@ from torch import nn
 
 from embedstore.arrays import finite_rows
 from embedstore.backbones.lean_vit import LeanStack, make_lean
+from embedstore.backbones.packed import pack_linears
 from embedstore.errors import EmbedstoreError
 from embedstore.spaces import Preprocessing
 
@@ -61,6 +62,8 @@ class Encoder:
         exact = self(trial)
         stack = next((part for part in self._network.modules() if isinstance(part, LeanStack)), None)
         (self._network if stack is None else stack).to(dtype)
+        if stack is not None and self.device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            pack_linears(stack)
         self._input_dtype = dtype if stack is None else torch.float32
         return agree(exact, self(trial))
 

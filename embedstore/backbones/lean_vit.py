@@ -116,7 +116,10 @@ def _from_clip(block: clip.ResidualAttentionBlock) -> LeanBlock:
 
 def _from_timm(block: Any) -> LeanBlock:
     attention = (block.norm1, block.attn.qkv, block.attn.proj, block.ls1)
-    return LeanBlock(block.attn.num_heads, attention, (block.norm2, block.mlp, block.ls2))
+    mlp = block.mlp
+    if type(mlp) is layers.Mlp and isinstance(mlp.norm, nn.Identity):
+        mlp = nn.Sequential(mlp.fc1, mlp.act, mlp.fc2)
+    return LeanBlock(block.attn.num_heads, attention, (block.norm2, mlp, block.ls2))
 
 
 def _add_to(tokens: torch.Tensor, update: torch.Tensor, gain: torch.Tensor | None) -> None:
