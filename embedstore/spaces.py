@@ -40,6 +40,7 @@ class Backbone:
     tower: Literal["image", "text"] = "image"
     layer: str = "last"
     pooling: str = "default"
+    int8: bool = False
 
 
 @dataclass(frozen=True)

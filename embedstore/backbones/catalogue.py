@@ -27,6 +27,7 @@ class Entry:
     resize: int | None = None
     fit: Literal["cover", "squash"] = "cover"
     quick_gelu: bool = False
+    fast_size: int | None = None
 
     def space(self, revision: str) -> Space:
         resize = self.resize or self.size

@@ -9,14 +9,17 @@ import torch
 from torch import nn
 
 from embedstore.arrays import finite_rows
-from embedstore.backbones.lean_vit import LeanStack, make_lean
+from embedstore.backbones.int8 import quantize_linears
+from embedstore.backbones.lean_vit import find_stack, make_lean
 from embedstore.backbones.packed import pack_linears
-from embedstore.errors import EmbedstoreError
+from embedstore.errors import EmbedstoreError, InputError
 from embedstore.spaces import Preprocessing
 
 # Precisions share a space only while they agree this well with float32.
 MEAN_COSINE = 0.999
 WORST_COSINE = 0.995
+# Rounding to 8 bits magnifies any difference, so there the gap to a cosine of 1 may be this many times wider.
+INT8_SLACK = 20
 TRIAL_IMAGES = 4
 
 Images = Sequence[np.ndarray] | torch.Tensor  # each (height, width, 3) bytes; a tensor is on the device
@@ -25,20 +28,32 @@ _log = logging.getLogger(__name__)
 _loading = threading.Lock()  # timm builds models under global settings
 
 
-def agree(exact: np.ndarray, other: np.ndarray) -> bool:
+def agree(exact: np.ndarray, other: np.ndarray, int8: bool = False) -> bool:
     first, second = (torch.tensor(rows).flatten(1).float() for rows in (exact, other))
-    cosines = torch.cosine_similarity(first, second)
-    return bool(cosines.mean() >= MEAN_COSINE and cosines.min() >= WORST_COSINE)
+    gaps = (1 - torch.cosine_similarity(first, second)) / (INT8_SLACK if int8 else 1)
+    return bool(gaps.mean() <= 1 - MEAN_COSINE and gaps.max() <= 1 - WORST_COSINE)
 
 
 class Encoder:
     """Threads may share one. `max_batch` halves whenever the device runs out of memory."""
 
     def __init__(
-        self, network: nn.Module, recipe: Preprocessing, device: torch.device, max_batch: int
+        self,
+        network: nn.Module,
+        recipe: Preprocessing,
+        device: torch.device,
+        max_batch: int,
+        int8: bool = False,
     ) -> None:
         self.device = device
         self.max_batch = max_batch
+        self._stack, self._int8 = find_stack(network), int8
+        if int8:
+            if self._stack is None:
+                raise InputError(
+                    "--fast works only for plain vision transformers; leave it out for this model."
+                )
+            quantize_linears(self._stack, device)
         self._network = network.to(device)
         self._input_dtype = torch.float32
         mean, std = (torch.tensor(values)[:, None, None] for values in (recipe.mean, recipe.std))
@@ -59,13 +74,12 @@ class Encoder:
 
     def lower_precision(self, dtype: torch.dtype, trial: Images) -> bool:
         """Casts the weights once, which autocast would do for every batch. False if the vectors suffered."""
-        exact = self(trial)
-        stack = next((part for part in self._network.modules() if isinstance(part, LeanStack)), None)
+        exact, stack = self(trial), self._stack
         (self._network if stack is None else stack).to(dtype)
         if stack is not None and self.device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported():
             pack_linears(stack)
         self._input_dtype = dtype if stack is None else torch.float32
-        return agree(exact, self(trial))
+        return agree(exact, self(trial), self._int8)
 
     @torch.inference_mode()
     def _forward(self, images: Images) -> np.ndarray:
@@ -94,9 +108,10 @@ class TunedEncoder:
         device: torch.device,
         dtype: torch.dtype,
         max_batch: int,
+        int8: bool = False,
     ) -> None:
         self.dtype = dtype
-        self._new_encoder = lambda: Encoder(make_lean(load()), recipe, device, max_batch)
+        self._new_encoder = lambda: Encoder(make_lean(load()), recipe, device, max_batch, int8)
         self._device = device
         self._encoders: dict[torch.dtype, Encoder] = {}
 

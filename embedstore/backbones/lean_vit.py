@@ -81,6 +81,10 @@ def make_lean(network: Any) -> nn.Module:
     return network
 
 
+def find_stack(network: nn.Module) -> LeanStack | None:
+    return next((part for part in network.modules() if isinstance(part, LeanStack)), None)
+
+
 def _stack(blocks: nn.Sequential, convert: Callable[..., LeanBlock], pools_class_token: bool) -> LeanStack:
     lean = [convert(block) for block in blocks]
     lean[-1].class_token_only = pools_class_token  # nothing reads the other tokens after the last block

@@ -10,15 +10,17 @@ from embedstore.backbones.catalogue import catalogue
 from embedstore.backbones.weights import LocalModel, current_revision
 from embedstore.errors import InputError
 from embedstore.io.files import content_id, printable, user_path
-from embedstore.spaces import Space
+from embedstore.spaces import FAST_SUFFIX, Space
 from embedstore.store.layout import Layout
 
 
 def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
-    """`model` is a catalogue name, `open_clip:ARCH/TAG`, `timm:NAME` or a local folder."""
+    """`model` is a catalogue name, `open_clip:ARCH/TAG`, `timm:NAME` or a local folder, perhaps + @fast."""
     if isinstance(model, Space):
         return _where_last_seen(model, layout)
     name = str(model)
+    if isinstance(model, str) and name.endswith(FAST_SUFFIX):
+        return _fast(resolve_model(name.removesuffix(FAST_SUFFIX), layout))
     if isinstance(model, str) and (entry := catalogue().get(name)):
         if entry.revision:
             return entry.space(entry.revision)
@@ -45,6 +47,16 @@ def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
         f"There is no model '{name}': {hint}`embedstore models` lists the short names, "
         "and open_clip:ARCH/TAG, timm:NAME or a local folder names any other."
     )
+
+
+def _fast(space: Space) -> Space:
+    """The model in 8-bit arithmetic, and on a smaller image where the catalogue says that it bears that."""
+    recipe, entry = space.network.preprocessing, catalogue().get(space.name)
+    if entry and entry.fast_size and space.folder is None:
+        resize = recipe.resize[0] * entry.fast_size // entry.size
+        recipe = replace(recipe, size=(entry.fast_size,) * 2, resize=(resize, resize))
+    backbone = replace(space.network, preprocessing=recipe, int8=True)
+    return replace(space, name=space.name + FAST_SUFFIX, backbone=backbone)
 
 
 def _pinned(layout: Layout, name: str, describe: Callable[[], Space]) -> Space:

@@ -76,7 +76,9 @@ class Lanes:
     def _encoder(self, space: Space) -> TunedEncoder:
         device = self._lane.device
         load, recipe = partial(load_network, space), space.network.preprocessing
-        unloaded = TunedEncoder(load, recipe, device, fastest_dtype(device), self.batch_size)
+        unloaded = TunedEncoder(
+            load, recipe, device, fastest_dtype(device), self.batch_size, space.network.int8
+        )
         return self._encoders.setdefault((space, device), unloaded)
 
     def _run(self, batch: list[Prepared]) -> Done:
@@ -101,7 +103,7 @@ class Lanes:
             return done
         exact = self._from_pixels([prepare(Task(image.hash, image.data, targets)) for image in batch])
         if done is not None and not exact.failures:
-            if all(agree(exact.vectors[target], done.vectors[target]) for target in targets):
+            if all(agree(exact.vectors[t], done.vectors[t], t.space.network.int8) for t in targets):
                 self._decoding_was_tried.add(targets)
             else:
                 _log.warning("JPEGs decoded on the GPU give other vectors, so the CPU decodes them.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from embedstore.errors import InputError
 from embedstore.progress import OnProgress, Progress
-from embedstore.spaces import Space
+from embedstore.spaces import FAST_SUFFIX, Space
 from embedstore.store.keys import Keys, items_from_digests
 from embedstore.store.layout import Layout
 from embedstore.store.segments import SpaceFolder
@@ -22,8 +22,9 @@ def embed_texts(
     """Vectors that compare with those of `image_space`. They are kept in a space of their own."""
     if image_space.backbone is None or image_space.backbone.library != "open_clip":
         raise InputError(f"'{image_space.name}' has no text tower; use a CLIP model.")
-    backbone = replace(image_space.backbone, tower="text")
-    folder = SpaceFolder(layout, replace(image_space, name=f"{image_space.name} (text)", backbone=backbone))
+    backbone = replace(image_space.backbone, tower="text", int8=False)
+    name = f"{image_space.name.removesuffix(FAST_SUFFIX)} (text)"
+    folder = SpaceFolder(layout, replace(image_space, name=name, backbone=backbone))
 
     distinct = list(dict.fromkeys(texts))
     missing = [

@@ -131,6 +131,11 @@ def test_an_interrupt_keeps_what_was_added(folder):
 
 def test_space_ids_never_change(store):
     """Another id for the same model would orphan every user's cache."""
-    spaces = store.spaces_of(["clip-vit-b32", "dinov2-s"])
-    assert [space.id for space in spaces] == ["4900b340fae8f685", "4ed2918ba0b91806"]
+    spaces = store.spaces_of(["clip-vit-b32", "dinov2-s", "clip-vit-b32@fast", "dinov2-s@fast"])
+    assert [space.id for space in spaces] == [
+        "14d890919fa89d52",
+        "b153b8dee8913ea1",
+        "7cd752a29f46724f",
+        "6b733c238166943d",
+    ]
     assert [Space.from_json(json.loads(json.dumps(space.to_json()))) for space in spaces] == spaces

@@ -1,0 +1,59 @@
+"""Linear layers in 8-bit integers, with a scale for each output channel and for each token.
+
+The scales come from the weights and the token alone, so a vector depends on no batch and no calibration.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+_LARGEST = 126  # leaves room for a scale that bfloat16 has rounded up
+_ZERO_POINT = 128
+_USUAL_ROWS = 800
+
+_capabilities = torch.cpu.get_capabilities()
+# Without these instructions oneDNN adds products in 16 bits, which saturate.
+HAS_VNNI = bool(_capabilities.get("avx512_vnni") or _capabilities.get("avx_vnni"))
+
+
+class Int8Linear(nn.Module):
+    """Where there is no integer kernel, the same whole numbers are multiplied as floats."""
+
+    def __init__(self, linear: nn.Linear, device: torch.device) -> None:
+        super().__init__()
+        levels, scales = _quantized(linear.weight.detach())
+        self.bias = nn.Parameter(torch.zeros(len(levels)) if linear.bias is None else linear.bias, False)
+        self._packed = None
+        if device.type == "cpu" and HAS_VNNI:
+            weight = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), [_USUAL_ROWS, levels.shape[1]])
+            self._packed = weight, scales[:, 0], torch.zeros(len(levels), dtype=torch.int64)
+        else:
+            self.weight = nn.Parameter(levels * scales, False)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        levels, scales = _quantized(rows)
+        if self._packed is None:
+            return F.linear(levels.mul_(scales), self.weight, self.bias)
+        # oneDNN's kernel for signed inputs is thousands of times slower than this one.
+        unsigned = levels.to(torch.int8).view(torch.uint8).bitwise_xor_(_ZERO_POINT)
+        products = torch.ops.onednn.qlinear_pointwise(
+            unsigned, 1.0, _ZERO_POINT, *self._packed, None, 1.0, 0, rows.dtype, "none", [], ""
+        )
+        return torch.addcmul(self.bias, products, scales, out=products)
+
+
+def quantize_linears(module: nn.Module, device: torch.device) -> None:
+    for parent in list(module.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Linear):
+                setattr(parent, name, Int8Linear(child, device))
+
+
+def _quantized(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Whole numbers, and the factor for each row that brings them back."""
+    magnitudes = rows.abs()
+    # Positive floats rank as their bits do, and integers compare several times faster.
+    bits = magnitudes.view(torch.int16 if rows.itemsize == 2 else torch.int32)
+    largest = bits.amax(-1, keepdim=True).view(rows.dtype)
+    scales = (largest / _LARGEST).clamp_min_(torch.finfo(rows.dtype).tiny)
+    return torch.mul(rows, scales.reciprocal(), out=magnitudes).round_(), scales
