@@ -24,12 +24,15 @@ def main():
 
     gpu = torch.cuda.is_available()
     extraction = ["--data", options.images] if options.images else []
+    weights = ["--random-weights"] * options.random_weights
     steps = [
         ["-m", "pytest", "-m", "gpu", ROOT / "tests"] if gpu else None,
-        [ROOT / "benchmarks/extraction.py", *extraction, *["--random-weights"] * options.random_weights],
+        [ROOT / "benchmarks/extraction.py", *extraction, *weights],
+        [ROOT / "benchmarks/gpu_tars.py", *weights] if gpu else None,
         [ROOT / "benchmarks/discovery_scale.py", *([] if gpu else ["--rows", "128000"])],
         [ROOT / "benchmarks/discovery.py", "--data", options.features] if options.features else None,
         [ROOT / "benchmarks/store.py"],
+        [ROOT / "benchmarks/sources.py"],
         [ROOT / "benchmarks/commands.py"],
     ]
     failed = 0

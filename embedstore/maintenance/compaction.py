@@ -8,7 +8,7 @@ import numpy as np
 from embedstore.errors import DamagedStoreError
 from embedstore.progress import OnProgress, Progress
 from embedstore.store import segments, writer
-from embedstore.store.datasets import kept_versions
+from embedstore.store.datasets import find_dataset, kept_versions, noted_version
 from embedstore.store.keys import Keys
 from embedstore.store.layout import Layout
 from embedstore.store.segments import Commit, SpaceFolder
@@ -35,14 +35,29 @@ def delete_orphans(layout: Layout, folders: list[SpaceFolder]) -> None:
     named = {folder.segment_name(segment_id) for folder in folders for segment_id in folder.commit_ids()}
     named |= {dataset.file_name(role) for dataset in kept_versions(layout) for role in dataset.files}
 
+    orphans = set()
     for name in (name for name, stored in files.items() if stored.modified <= long_ago):
         match name.split("/"):
             case [*_, file] if file.startswith(".") and file.endswith(".partial"):
                 shelf.delete(name)
             case ["spaces", _, "segments", _, *_] as path if "/".join(path[:4]) not in named:
-                shelf.delete("/".join(path[:4]))
+                orphans.add("/".join(path[:4]))
             case ["datasets", _, file] if file.endswith(".parquet") and name not in named:
-                shelf.delete(name)
+                orphans.add(name)
+    if orphans and not _a_record_may_be_lost(layout):
+        for name in orphans:
+            shelf.delete(name)
+
+
+def _a_record_may_be_lost(layout: Layout) -> bool:
+    """Its files would look like orphans, and may be the only copy of an import."""
+    for name in layout.shelf.names("datasets"):
+        noted, dataset = noted_version(layout, name), find_dataset(layout, name)
+        if noted > (0 if dataset is None else dataset.version):
+            return True
+        if dataset is not None and dataset.source is None and any(map(dataset.count_missing, dataset.spaces)):
+            return True
+    return False
 
 
 def _groups(commits: list[Commit]) -> Iterator[list[Commit]]:

@@ -9,7 +9,14 @@ from functools import partial
 from embedstore.progress import OnProgress, Progress
 from embedstore.spaces import Space
 from embedstore.store.checksums import check_file
-from embedstore.store.datasets import Dataset, find_dataset, latest_name, version_name, versions
+from embedstore.store.datasets import (
+    Dataset,
+    find_dataset,
+    latest_name,
+    noted_version,
+    version_name,
+    versions,
+)
 from embedstore.store.layout import DamagedFileError, Layout, damage
 from embedstore.store.segments import Commit, SpaceFolder, live, read_space, space_ids
 
@@ -100,14 +107,14 @@ class Inspection:
                     self._sound.add(name)
 
     def _check_dataset(self, name: str) -> bool:
-        def noted_version() -> int:
+        def read_note() -> int:
             with self._noting():
-                return self.layout.read_record(latest_name(name), lambda record: record["version"])
+                return noted_version(self.layout, name)
             return 0
 
         # `rm` deletes the note first, and a writer adds it last.
-        noted, numbers = noted_version(), versions(self.layout, name)
-        if noted > max(numbers, default=0) and noted_version() == noted:
+        noted, numbers = read_note(), versions(self.layout, name)
+        if noted > max(numbers, default=0) and read_note() == noted:
             lost = damage(self.layout.shelf, version_name(name, noted), "is missing")
             self.faults.append(Fault(str(lost), latest_name(name)))
         for number in numbers:

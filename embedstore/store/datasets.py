@@ -205,6 +205,13 @@ def latest_name(name: str) -> str:
     return f"datasets/{name}/latest.json"
 
 
+def noted_version(layout: Layout, name: str) -> int:
+    try:
+        return layout.read_record(latest_name(name), lambda record: record["version"])
+    except FileNotFoundError:
+        return 0
+
+
 def versions(layout: Layout, name: str) -> list[int]:
     files = layout.shelf.names(f"datasets/{name}") if name == as_name(name) else []
     return [int(file[:8]) for file in files if _VERSION_FILE.fullmatch(file)]

@@ -16,7 +16,7 @@ from embedstore import Store
 from layouts import write_gallery
 from processes import wait_until
 
-# Without these, and without the file in its home, Ray looks for a cloud's metadata service and a public address.
+# These, and the file in its home, keep Ray from looking for a public address or a cloud's metadata.
 PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 

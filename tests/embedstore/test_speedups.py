@@ -59,8 +59,10 @@ def test_fast_vectors_have_spaces_of_their_own_and_share_the_text_tower(cli, sto
 
 def test_fast_refuses_a_convolutional_network(cli, photos):
     Path("net").mkdir()
-    save_file(timm.create_model("test_resnet").state_dict(), "net/model.safetensors")
-    Path("net/config.json").write_text(json.dumps({"architecture": "test_resnet", "pretrained_cfg": {}}))
+    save_file(timm.create_model("test_resnet", num_classes=0).state_dict(), "net/model.safetensors")
+    Path("net/config.json").write_text(
+        json.dumps({"architecture": "test_resnet", "pretrained_cfg": {"num_classes": 0}})
+    )
     assert "vision transformers" in cli.refused("embed", photos, "-m", "net", "--fast")
 
 

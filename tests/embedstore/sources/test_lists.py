@@ -34,7 +34,8 @@ def described(dataset):
     [
         'path,label,caption,year\nx/2.jpg,dog,"a dog, asleep",2020\nx/1.jpg,cat,,2021\n',
         "Path\tClass\tCaption\tyear\r\nx\\2.jpg\tdog\ta dog, asleep\t2020\r\n\r\n./x/1.jpg\tcat\t\t2021",
-        "\ufeffMy pets;;;\n;;;\nLABEL;File Name;text;year\ndog ;x/2.jpg;a dog, asleep;2020\n;;;\ncat;x/1.jpg;;2021\n",
+        "\ufeffMy pets;;;\n;;;\nLABEL;File Name;text;year\n"
+        "dog ;x/2.jpg;a dog, asleep;2020\n;;;\ncat;x/1.jpg;;2021\n",
     ],
 )
 def test_a_list_as_people_save_it(store, tiny_vit, text):
