@@ -62,7 +62,8 @@ def main():
         while sum(kills.values()) < options.kills:
             before = held(store)
             while is_killed(0.8, "embed", folder / "in", "-m", model):
-                assert before <= (before := held(store)) <= IMAGES
+                assert before <= held(store) <= IMAGES
+                before = held(store)
                 if before == IMAGES:
                     store.embed(folder / "in", model)
                     break

@@ -58,6 +58,7 @@ def compact(store_path: StorePath = None, as_json: Json = False) -> None:
 def remove(
     dataset: Annotated[str | None, Argument(metavar="[DATASET]", help="A dataset's name.")] = None,
     model: Annotated[str | None, Option("--model", "-m", help="Instead, a space's name or id.")] = None,
+    unused: Annotated[bool, Option("--unused", help="Instead, the vectors that no dataset names.")] = False,
     store_path: StorePath = None,
     as_json: Json = False,
 ) -> None:
@@ -66,8 +67,9 @@ def remove(
     embedstore rm photos
     """
     with open_store(store_path) as store:
-        result = store.remove(dataset, model=model)
-    _show(result, f"Removed '{dataset or model}' with {result.fewer_vectors:,} vectors", as_json)
+        result = store.remove(dataset, model=model, unused=unused)
+    what = "" if unused else f"'{dataset or model}' with "
+    _show(result, f"Removed {what}{result.fewer_vectors:,} vectors", as_json)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,8 +1,9 @@
 """Running calls on a Ray cluster. Ray schedules them, and retries one whose worker has died."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -29,8 +30,8 @@ class Cluster:
         """Each input's position, with what the call returned or raised, as soon as it ends."""
         import ray
 
-        remote: Any = ray.remote(max_retries=RETRIES, **self.resources)(function)  # type: ignore[call-overload]
-        waiting = {remote.remote(value): position for position, value in enumerate(inputs)}
+        remote: Any = ray.remote(max_retries=RETRIES, **self.resources)(_call)  # type: ignore[call-overload]
+        waiting = {remote.remote(function, value): position for position, value in enumerate(inputs)}
         try:
             while waiting:
                 for call in ray.wait(list(waiting), timeout=2)[0]:
@@ -54,10 +55,13 @@ def connect(address: str, device: str | None) -> Iterator[Cluster]:
     try:
         if ours:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except ray.exceptions.AuthenticationError:
+        raise InputError(f"The Ray cluster at {address} wants its token; set RAY_AUTH_TOKEN.") from None
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise InputError(f"No Ray cluster answers at {address}; check --ray against `ray status`.") from error
     try:
-        yield _measure([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
+        with redirect_stdout(sys.stderr if ours else sys.stdout):  # Ray prints there when a worker dies
+            yield _measure([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
     finally:
         if ours:
             ray.shutdown()
@@ -95,6 +99,11 @@ def _measure(nodes: list[dict[str, float]], device: str | None) -> Cluster:
     smallest = min((cpus for cpus, _ in sizes if cpus), default=1)
     cpus_each = max(1, min(MAX_CPUS_WITHOUT_GPU, smallest // 2))
     return Cluster(max(1, sum(cpus // cpus_each for cpus, _ in sizes)), {"num_cpus": cpus_each})
+
+
+def _call(function: Callable[[In], Out], value: In) -> Out:
+    """Ray takes only plain functions."""
+    return function(value)
 
 
 def _result(call: Any) -> Any:

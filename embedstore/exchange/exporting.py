@@ -40,7 +40,7 @@ def check_export_path(out: Path) -> list[Path]:
 
 def export_vectors(dataset: Dataset, space: Space, out: Path) -> list[Path]:
     paths = check_export_path(out)
-    vectors = dataset.vectors(space)
+    vectors = dataset.vectors(space, checked=True)  # no checksum follows them out
     if _is_folder(out):
         with output_folder(out, FOLDER_KIND) as folder:
             _write_clip_retrieval(_described(dataset), vectors, folder)

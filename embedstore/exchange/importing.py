@@ -2,24 +2,26 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from embedstore.arrays import finite_rows
-from embedstore.errors import InputError
+from embedstore.errors import EmbedstoreError, InputError
 from embedstore.exchange.vector_files import VectorFile, open_vectors
 from embedstore.progress import OnProgress, Progress
 from embedstore.spaces import Space
 from embedstore.store.datasets import BLOCK_ROWS, Dataset, check_name, find_dataset
 from embedstore.store.keys import ItemSet, Keys, items_from_digests, items_to_arrow
 from embedstore.store.layout import Layout
-from embedstore.store.publishing import drafted, publish, publish_draft
+from embedstore.store.publishing import drafted, publish_draft
 from embedstore.store.segments import SpaceFolder
 from embedstore.store.vectors import Snapshot
 from embedstore.store.writer import Writer
+
+ATTEMPTS = 3
 
 
 def import_vectors(
@@ -31,6 +33,17 @@ def import_vectors(
     file = open_vectors(path, column)
     space = Space(space_name, file.shape, dtype=file.dtype, imported_as=space_name)
     keys, folder = Keys.of(_imported_ids(name, file.table["key"])), SpaceFolder(layout, space)
+    for _ in range(ATTEMPTS):
+        dataset = _import(folder, path, name, file, keys, on_progress)
+        if not dataset.count_missing(space):  # else `rm` took some that this had found there
+            return dataset
+    raise EmbedstoreError(f"Vectors of {path} keep vanishing from the store; run `embedstore verify`.")
+
+
+def _import(
+    folder: SpaceFolder, path: Path, name: str, file: VectorFile, keys: Keys, on_progress: OnProgress
+) -> Dataset:
+    layout, space = folder.layout, folder.space
     _joinable(layout, name, space, keys)
 
     # Nothing is written until the whole file has passed.
@@ -69,14 +82,25 @@ def _record(
     imports: dict[str, str],
 ) -> Dataset | None:
     spaces = list(dict.fromkeys([*(() if earlier is None else earlier.spaces), space]))
-    if earlier is not None and earlier.complete:  # the first import's table stands
-        return publish(replace(earlier, spaces=tuple(spaces), imports=imports), earlier)
-    whole = [s for s in spaces if s == space or Snapshot(SpaceFolder(layout, s)).holds(keys).all()]
-    table = file.table.set_column(1, "hash", items_to_arrow(keys.items))
+    table, whole = file.table.set_column(1, "hash", items_to_arrow(keys.items)), spaces
+    if earlier is not None and earlier.complete:
+        table = _with_new_columns(earlier.table, table)
+    else:
+        whole = [s for s in spaces if s == space or Snapshot(SpaceFolder(layout, s)).holds(keys).all()]
     with drafted(table.schema, map(pa.table, table.to_batches(BLOCK_ROWS))) as draft:
         return publish_draft(
             layout, name, draft, after=earlier, source=None, root=None, spaces=whole, imports=imports
         )
+
+
+def _with_new_columns(held: pa.Table, offered: pa.Table) -> pa.Table:
+    """The first import's order stands, and so does each of its columns that holds anything."""
+    columns = dict(zip(held.column_names, held.columns, strict=True))
+    filled = [{name for name in t.column_names if t[name].null_count < len(t)} for t in (held, offered)]
+    if new := [name for name in offered.column_names if name in filled[1] - filled[0]]:
+        rows = pc.index_in(held["key"], offered["key"].combine_chunks())
+        columns |= {name: offered[name].take(rows) for name in new}
+    return pa.table(columns)
 
 
 def _joinable(layout: Layout, name: str, space: Space, keys: Keys) -> Dataset | None:
@@ -103,7 +127,7 @@ def _joinable(layout: Layout, name: str, space: Space, keys: Keys) -> Dataset | 
 def _taken(name: str, space: Space) -> InputError:
     return InputError(
         f"An earlier import, finished or not, put other vectors under '{name}' and '{space.name}'; "
-        "choose another --name or --space."
+        "choose another --name or --space, or remove it (`embedstore rm --unused` if it never finished)."
     )
 
 

@@ -1,5 +1,6 @@
 """Files of vectors that other tools wrote: .npy, Parquet and clip-retrieval folders."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -59,7 +60,9 @@ def keys_file(npy: Path) -> Path:
 
 
 def _listed(folder: Path, suffix: str) -> list[Path]:
-    return sorted(folder.glob(f"[!._]*{suffix}"))
+    """part-2 comes before part-10."""
+    files = folder.glob(f"[!._]*{suffix}")
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
 
 
 def _keys_beside(path: Path, n_rows: int) -> pa.Table | None:
@@ -70,7 +73,8 @@ def _keys_beside(path: Path, n_rows: int) -> pa.Table | None:
         raise InputError(f"{keys_file(path)} needs a `key` column with a row for each of {n_rows:,} vectors.")
     for row in rows:
         check_width(row, header)
-    return pa.table({"key": [unescape_cell(row.cell(header.headings.index("key"))) for row in rows]})
+    names = [(column, name) for column, name in enumerate(header.cells) if name]
+    return pa.table({name: [unescape_cell(row.cell(column)) for row in rows] for column, name in names})
 
 
 def _open_npy(file: Path) -> np.ndarray:

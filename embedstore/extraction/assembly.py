@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from embedstore.extraction.scans import Scans
+from embedstore.extraction.scans import Scans, is_outdated
 from embedstore.extraction.shares import Shard, Share
 from embedstore.extraction.tasks import Target
 from embedstore.sources.plan import Plan
@@ -45,7 +45,7 @@ class Assembly:
         snapshots = {space: Snapshot(SpaceFolder(self._layout, space)) for space, _ in self._targets}
         for part in self._plan.parts:
             share, table = self._shares.get(part.id), self.scans.read(part)
-            if table is None:
+            if table is None or (share is None and is_outdated(table, part)):
                 self._note_pending(own=share is not None)
                 continue
             items = items_from_arrow(table["hash"])

@@ -73,5 +73,10 @@ def is_current(scan: pa.Table, stamps: list[str]) -> bool:
     return (scan.schema.metadata or {}).get(_STAMP) == _digest(stamps)
 
 
+def is_outdated(scan: pa.Table, part: Part) -> bool:
+    """A scan that was saved without stamps gets the benefit of the doubt."""
+    return bool((scan.schema.metadata or {}).get(_STAMP)) and not is_current(scan, part.stamps())
+
+
 def _digest(stamps: list[str]) -> bytes:
     return hashlib.sha256("\n".join(stamps).encode()).hexdigest().encode()

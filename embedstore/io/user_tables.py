@@ -3,11 +3,13 @@
 import csv
 import io
 import itertools
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,6 +27,8 @@ PATH_HEADINGS = [{"path", "filepath", "imagepath"}, {"file", "filename", "image"
 LABEL_HEADINGS = [{"label", "labels"}, {"class", "classname", "category"}]
 # What spreadsheets and databases write for a gap. R writes NA, which may also be a class.
 GAPS = {"", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL"}
+
+_BARE_QUOTE = re.compile(r'(?:^|\t)"[^"\t\n]+" *[^" \t\n]', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -69,9 +73,9 @@ def check_width(row: Row, header: Row) -> None:
         raise InputError(f"There are more cells in {row.place} than columns; put text with commas in quotes.")
 
 
-def read_text(address: str | Path) -> str:
+def read_text(address: str | Path, data: bytes | None = None) -> str:
     try:
-        data = places.read(str(address), MAX_TABLE_BYTES)
+        data = places.read(str(address), MAX_TABLE_BYTES) if data is None else data
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except OSError as error:
         raise InputError(f"Cannot read {address}: {error.strerror}.") from None
@@ -116,7 +120,11 @@ def check_table_file(path: Path) -> None:
 
 
 def _text_rows(path: str, text: str, separator: str, *, strict: bool) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    # Many programs write TSV with no quoting, and a cell such as: "Tom" the cat
+    quoting: Any = csv.QUOTE_NONE if separator == "\t" and _BARE_QUOTE.search(text) else csv.QUOTE_MINIMAL
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict, quoting=quoting
+    )
     line = 1
     try:
         for cells in reader:

@@ -8,6 +8,7 @@ from embedstore.errors import InputError
 from embedstore.images.decoding import UnreadableImageError
 from embedstore.io import places
 from embedstore.sources.patterns import split_pattern
+from embedstore.sources.plan import plan_source
 from embedstore.store.datasets import Dataset
 from embedstore.store.publishing import publish
 
@@ -23,6 +24,8 @@ def relocate(dataset: Dataset, source: str) -> Dataset | None:
     else:
         is_list = dataset.source != dataset.root and split_pattern(dataset.source) is None
         root = places.split(source)[0] if is_list else source
+        if is_list:
+            plan_source(source)  # its images may be where they were, whatever the address
     moved = replace(dataset, source=source, root=root)
     for row in np.unique(
         np.linspace(0, len(moved) - 1, min(len(moved), CHECKED_IMAGES)).astype(int)

@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,15 @@ def remove_space(layout: Layout, space: Space) -> None:
         folder.commit([], replaces=commits)
 
 
+def remove_unused(layout: Layout, on_progress: OnProgress) -> None:
+    """The images' vectors that no dataset names, such as those of a command that never finished."""
+    folders = [
+        f for f in space_folders(layout) if not (f.space.backbone and f.space.backbone.tower == "text")
+    ]
+    items = (folder.checked_keys(commit).items for folder in folders for commit in folder.live_commits())
+    _Freeing(layout, ItemSet(np.concatenate([_NO_ITEMS, *items]))).run(on_progress)
+
+
 class _Freeing:
     """Drops the vectors of these items, in every space and view, unless some dataset still names them."""
 
@@ -81,7 +91,8 @@ class _Freeing:
 
     def run(self, on_progress: OnProgress) -> None:
         for folder in space_folders(self._layout) if len(self._doomed.items) else ():
-            commits = folder.live_commits()
+            # Segments that go whole come first, which on a full disk makes room to rewrite the others.
+            commits = sorted(folder.live_commits(), key=partial(self._rows_kept, folder))
             for done, commit in enumerate(commits, 1):
                 try:
                     self._free(folder, commit)
@@ -90,10 +101,23 @@ class _Freeing:
                         raise
                 on_progress(Progress(f"Freeing {folder.space.name}", done, len(commits)))
 
+    def _rows_kept(self, folder: SpaceFolder, commit: Commit) -> int:
+        """All of them, if the keys cannot be read: that is for `verify` to deal with."""
+        try:
+            return int((~self._doomed.contains(folder.keys(commit).in_row_order().items)).sum())
+        except DamagedStoreError:
+            return commit.rows
+
     def _free(self, folder: SpaceFolder, commit: Commit) -> None:
-        if not self._doomed.contains(folder.keys(commit).in_row_order().items).any():
+        if (kept := self._rows_kept(folder, commit)) == commit.rows:
             return
-        keys, vectors = folder.checked_rows(commit)
+        try:
+            keys, vectors = folder.checked_rows(commit)
+        except DamagedStoreError:
+            if kept or not self._doomed.contains(folder.checked_keys(commit).items).all():
+                raise
+            folder.commit([], replaces=[commit])
+            return
         dropped = self._doomed.contains(keys.items)
         folder.commit([(keys[~dropped], vectors[~dropped])], replaces=[commit])
         # A writer that found these vectors may have published its dataset meanwhile. They are still mapped.

@@ -1,6 +1,7 @@
 """Dropping what is damaged, so that the next run computes just that again."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -120,14 +121,16 @@ class _Mender:
     def _drop_version(self, file: str, dataset: Dataset | None) -> str | None:
         """Only its table joins an import's keys to its vectors, and a damaged record may be an import's."""
         name = file.split("/")[1]
-        may_be_imported = self._holds_imports() if dataset is None else dataset.source is None
+        may_be_imported = self._may_be_imported(name) if dataset is None else dataset.source is None
         if may_be_imported and not self._drop_imported:
             return None
         self._layout.shelf.delete(latest_name(name))
         self._layout.shelf.delete(file if dataset is None else version_name(name, dataset.version))
         return f"Dropped a damaged version of '{name}'; its vectors are kept, so embed its source again."
 
-    def _holds_imports(self) -> bool:
+    def _may_be_imported(self, name: str) -> bool:
+        with suppress(FileNotFoundError, DamagedStoreError):
+            return self._layout.read_record(latest_name(name), lambda record: record["imported"])
         try:
             return any(folder.space.backbone is None for folder in space_folders(self._layout))
         except DamagedStoreError:

@@ -62,7 +62,9 @@ class Inspection:
             on_progress(Progress("Verifying", done, len(self._segments)))
         self._datasets = sum(map(self._check_dataset, layout.shelf.names("datasets")))
         for name in (
-            f"{folder}/{file}" for folder in ("models", "views") for file in layout.shelf.names(folder)
+            f"{folder}/{file}"
+            for folder in ("models", "views", "removals")
+            for file in layout.shelf.names(folder)
         ):
             with self._noting():
                 layout.read_record(name, dict)

@@ -6,7 +6,6 @@ import struct
 import tarfile
 import zipfile
 import zlib
-from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,76 +15,75 @@ import pyarrow as pa
 
 from embedstore.images.decoding import UnreadableImageError
 from embedstore.io import places
+from embedstore.io.files import printable
+from embedstore.io.user_tables import MAX_TABLE_BYTES
+from embedstore.sources.containers import Container
+from embedstore.sources.metadata import UNJOINABLE, is_metadata, read_metadata, rows_for
 from embedstore.sources.parts import (
     IMAGE_SUFFIXES,
     MAX_FILE_BYTES,
-    MAX_SIDECAR_BYTES,
-    SIDECAR_SUFFIXES,
     Image,
-    Part,
     Sidecar,
     suffix_of,
 )
-from embedstore.sources.rows import cannot_read
+from embedstore.sources.rows import cannot_read, stack
+from embedstore.sources.sidecars import MAX_SIDECAR_BYTES, SIDECAR_SUFFIXES
 
 DEFLATE = "deflate"
 
+_NESTED = ("tar", "zip", "tgz")
 _ZIP_HEADER = struct.Struct("<26xHH")  # the lengths of a member's name and of its extra field
 _ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
 
 
 @dataclass
-class Container(Part):
-    """A file that holds images. `path` is relative to `root`, and empty if the file is the whole source."""
+class Archive(Container):
+    """`beside` holds the rows of a metadata file outside it, and `beside_stamp` stands for that file."""
 
-    root: str
-    path: str
-    status: places.Status
-
-    def __post_init__(self) -> None:
-        self.id = self.path
-        self.prefix = self.path and f"{self.path}/"
-        self.address = places.join(self.root, self.path)
-
-    def size(self) -> tuple[int, int]:
-        return 0, self.status.size
+    beside: pa.Table | None = None
+    beside_stamp: str = "none"
 
     def stamps(self) -> list[str]:
-        return [self.status.stamp]
+        return [*super().stamps(), self.beside_stamp]
 
     def members(self, stamps: list[str], earlier: pa.Table | None) -> Iterator[Image | Sidecar]:
-        """What comes before a fault is kept, and a last row, named for the whole file, tells of it."""
-        whole = Image("" if self.path else places.split(self.address)[1], self.path)
-        try:
-            yield from self._members()
-        except OSError as error:
-            yield whole._replace(failure=cannot_read(error), may_pass=True)
-        except (tarfile.TarError, zipfile.BadZipFile, pa.ArrowException, struct.error, ValueError) as error:
-            yield whole._replace(failure=f"it is damaged or cut short, so images may be missing ({error})")
+        self._metadata = [] if self.beside is None else [self.beside]
+        return super().members(stamps, earlier)
 
-    @abstractmethod
-    def _members(self) -> Iterator[Image | Sidecar]: ...
+    def columns(self, names: pa.ChunkedArray) -> pa.Table | None:
+        tables, self._metadata = self._metadata, []
+        return rows_for(names, stack(tables)) if tables else None
 
     def _member(self, name: str, size: int, read: Callable[[Image], Image]) -> Iterator[Image | Sidecar]:
         """`read` fills in an image's place and data. It is called only for members that matter."""
         name, suffix = _plain(name), suffix_of(name)
-        is_image = suffix in IMAGE_SUFFIXES
-        if places.is_hidden(name) or not (is_image or suffix in SIDECAR_SUFFIXES):
+        image = Image(name, self.path)
+        if places.is_hidden(name):
             return
-        image, limit = Image(name, self.path), MAX_FILE_BYTES if is_image else MAX_SIDECAR_BYTES
+        if suffix in _NESTED:
+            yield image._replace(failure="an archive inside another is not read, so unpack the outer one")
+        if (limit := _size_limit(name, suffix)) is None:
+            return
         try:
             if size > limit:
                 raise UnreadableImageError(cannot_read(places.too_large(limit)))
             image = read(image)
         except UnreadableImageError as error:
             image = image._replace(failure=str(error))
-        if is_image:
+        if suffix in SIDECAR_SUFFIXES:
+            yield from () if image.data is None else [Sidecar(name, image.data)]
+        elif suffix in IMAGE_SUFFIXES or image.data is None:
             yield image
-        elif image.data is not None:
-            yield Sidecar(name, image.data)
+        else:
+            where = printable(f"{self.address}/{name}")
+            table = read_metadata(where, len(image.data), printable(posixpath.dirname(name)), image.data)
+            if table is None:
+                yield Image(name, self.path, failure=UNJOINABLE)
+            else:
+                self._metadata.append(table)
 
 
-class Tar(Container):
+class Tar(Archive):
     def _members(self) -> Iterator[Image | Sidecar]:
         with places.open_file(self.address, self.status.size, in_order=True) as file:
             links = []
@@ -108,7 +106,7 @@ class Tar(Container):
             yield from self._member(link.name, (target or link).size, partial(_read_tar_member, file, target))
 
 
-class Zip(Container):
+class Zip(Archive):
     def _members(self) -> Iterator[Image | Sidecar]:
         with places.open_file(self.address, self.status.size, in_order=True) as file:
             try:
@@ -130,6 +128,15 @@ def inflate(packed: bytes, limit: int = MAX_FILE_BYTES) -> bytes:
         return zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, limit + 1)
     except zlib.error:
         raise UnreadableImageError("its compressed data is damaged") from None
+
+
+def _size_limit(name: str, suffix: str) -> int | None:
+    """None for a member that is of no use."""
+    if suffix in IMAGE_SUFFIXES:
+        return MAX_FILE_BYTES
+    if suffix in SIDECAR_SUFFIXES:
+        return MAX_SIDECAR_BYTES
+    return MAX_TABLE_BYTES if is_metadata(name) else None
 
 
 def _plain(name: str) -> str:

@@ -4,11 +4,13 @@ import itertools
 import json
 import os
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from embedstore.errors import InputError
 from embedstore.io.remote import check_url, is_url
@@ -25,12 +27,14 @@ from embedstore.io.user_tables import (
     text_rows,
 )
 from embedstore.sources.parquet import open_parquet, read_described
-from embedstore.sources.parts import BLOCK_ROWS, IMAGE_SUFFIXES, suffix_of
-from embedstore.sources.rows import SCHEMA, from_records, stack, user_columns
+from embedstore.sources.parts import IMAGE_SUFFIXES, suffix_of
+from embedstore.sources.rows import BLOCK_ROWS, SCHEMA, from_records, stack, user_columns
 
 TABLE_SUFFIXES = ("csv", "tsv", "txt", "jsonl", "parquet")
 
-_NAME_HEADINGS = [*PATH_HEADINGS, {"url", "imageurl"}, {"key"}]
+NAME_HEADINGS = [*PATH_HEADINGS, {"url", "imageurl"}, {"key"}]
+
+_SWALLOWED_ROW = re.compile(rf"\n[^\n]*\.({'|'.join(sorted(IMAGE_SUFFIXES))})[\t,;|]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,11 +45,13 @@ class FileList:
     columns: pa.Table
 
 
-def read_list(address: str, size: int) -> FileList | None:
-    """None if the table has no column of paths."""
-    table = _read_table(address, size)
+def read_list(
+    address: str, size: int, headings: list[set[str]] = NAME_HEADINGS, data: bytes | None = None
+) -> FileList | None:
+    """None if the table has no column of paths. `data` is the file, if it has been read already."""
+    table = _read_table(address, size, headings, data)
     header = Row(f"the header of {address}", [] if table is None else table.column_names)
-    column = find_column(header, _NAME_HEADINGS)
+    column = find_column(header, headings)
     if table is None or column is None or pa.types.is_nested(table.column(column).type):
         return None
     find_column(header, LABEL_HEADINGS)  # refuses two of them
@@ -64,23 +70,30 @@ def read_list(address: str, size: int) -> FileList | None:
 
 def _path(text: str, table: str) -> str:
     if is_url(text):
-        return check_url(text)
+        try:
+            return check_url(text)
+        except InputError as error:
+            raise InputError(
+                f"In {table}, at .../{posixpath.basename(text.partition('?')[0])}: {error}"
+            ) from None
     path = posixpath.normpath(text.replace("\\", "/"))
     if "\0" in path or (is_url(table) and (os.path.isabs(path) or path.startswith("../"))):  # noqa: PTH117
         raise InputError(f"{table} names {text!r}, which is no path within its folder; correct that row.")
     return path
 
 
-def _read_table(address: str, size: int) -> pa.Table | None:
+def _read_table(address: str, size: int, headings: list[set[str]], data: bytes | None) -> pa.Table | None:
     if suffix_of(address) == "parquet":
         try:
-            with open_parquet(address, size) as file:
+            with open_parquet(address, size) if data is None else pq.ParquetFile(pa.py_buffer(data)) as file:
                 return read_described(file)
         except pa.ArrowException as error:
             raise InputError(f"{address} is not a readable Parquet file; save it again.") from error
-    text = read_text(address)
+    text = read_text(address, data)
     blocks = list(
-        _json_blocks(address, text) if suffix_of(address) == "jsonl" else _text_blocks(address, text)
+        _json_blocks(address, text)
+        if suffix_of(address) == "jsonl"
+        else _text_blocks(address, text, headings)
     )
     if not blocks:
         return None
@@ -99,12 +112,12 @@ def _json_blocks(address: str, text: str) -> Iterator[pa.Table]:
         yield from_records(block)
 
 
-def _text_blocks(address: str, text: str) -> Iterator[pa.Table]:
+def _text_blocks(address: str, text: str, headings: list[set[str]]) -> Iterator[pa.Table]:
     def names_an_image(row: Row) -> bool:
         return any(suffix_of(cell) in IMAGE_SUFFIXES for cell in row.cells)
 
     def is_header(row: Row) -> bool:
-        return not names_an_image(row) and any(group.intersection(row.headings) for group in _NAME_HEADINGS)
+        return not names_an_image(row) and any(group.intersection(row.headings) for group in headings)
 
     rows = text_rows(address, text, is_header)
     header = next(rows, None)
@@ -123,6 +136,8 @@ def _text_blocks(address: str, text: str) -> Iterator[pa.Table]:
 
     def cells(row: Row) -> list[str | None]:
         check_width(row, header)
+        if any("\n" in cell and _SWALLOWED_ROW.search(cell) for cell in row.cells):
+            raise InputError(f"A quotation mark in {row.place} is closed only in a later row; check it.")
         texts = [unescape_cell(row.cell(column)) for column in range(len(names))]
         if label is not None:
             texts[label] = "" if row.cell(label) in GAPS else class_name(row.cell(label))

@@ -13,8 +13,9 @@ import pyarrow as pa
 from embedstore.io import places
 from embedstore.io.remote import is_url
 from embedstore.parallel import map_ahead
-from embedstore.sources.parts import MAX_FILE_BYTES, MAX_SIDECAR_BYTES, Image, Part, Sidecar
+from embedstore.sources.parts import MAX_FILE_BYTES, Image, Part, Sidecar
 from embedstore.sources.rows import cannot_read
+from embedstore.sources.sidecars import MAX_SIDECAR_BYTES
 
 SHORTEST_RUN = 1024
 READERS = 16
@@ -39,14 +40,10 @@ class LooseFiles(Part):
     given: pa.Table | None = None
     given_stamp: str = "none"
 
-    @property
-    def folders_are_labels(self) -> bool:  # type: ignore[override]
-        return self.given is None
-
     def size(self) -> tuple[int, int]:
         return self.n_images, 0
 
-    def columns(self) -> pa.Table | None:
+    def columns(self, names: pa.ChunkedArray) -> pa.Table | None:
         return self.given
 
     def stamps(self) -> list[str]:

@@ -11,26 +11,25 @@ import pyarrow.parquet as pq
 
 from embedstore.errors import InputError
 from embedstore.io import places
-from embedstore.sources.archives import Container
+from embedstore.sources.containers import Container
 from embedstore.sources.parts import IMAGE_SUFFIXES, Image
 from embedstore.sources.rows import row_numbers, user_columns
 
 PACKING = "parquet:"
 BATCH_ROWS = 64
 
-_USUAL_NAMES = {"image", "img", *IMAGE_SUFFIXES}
+_USUAL_NAMES = {"image", "img", "image_bytes", "image_data", *IMAGE_SUFFIXES}
 
 
 class ImageParquet(Container):
     """One with no column of images has no members."""
 
-    folders_are_labels = False
     _given: pa.Table | None = None
     _rows: list[int | None]
 
-    def columns(self) -> pa.Table | None:
+    def columns(self, names: pa.ChunkedArray) -> pa.Table | None:
         given, self._given = self._given, None
-        return None if given is None else given.take(pa.array(self._rows, pa.int64()))
+        return pa.table({}) if given is None else given.take(pa.array(self._rows, pa.int64()))
 
     def members(self, stamps: list[str], earlier: pa.Table | None) -> Iterator[Any]:
         self._rows = []
@@ -42,6 +41,8 @@ class ImageParquet(Container):
         with open_parquet(self.address, self.status.size) as file:
             column = image_column(file.schema_arrow, self.address)
             if column is None:
+                if others := [field.name for field in file.schema_arrow if _is_bytes(field.type)]:
+                    yield self._whole()._replace(failure=f"if '{others[0]}' holds images, call it 'image'")
                 return
             table = read_described(file)
             names = _names(file, table, column)
@@ -59,7 +60,10 @@ class ImageParquet(Container):
 
 @contextmanager
 def open_parquet(address: str, size: int, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
-    with places.open_file(address, size) as source, pq.ParquetFile(source, metadata=footer) as file:
+    with (
+        places.open_file(address, size) as source,
+        pq.ParquetFile(source, metadata=footer, pre_buffer=False) as file,
+    ):
         yield file
 
 
@@ -85,6 +89,9 @@ def image_cells(columns: pa.RecordBatch | pa.Table) -> list[bytes | None]:
 def read_described(file: pq.ParquetFile) -> pa.Table:
     """All columns but those of bytes, with Hugging Face's class numbers turned into names."""
     table = file.read([field.name for field in file.schema_arrow if "binary" not in str(field.type)])
+    for position, field in enumerate(table.schema):
+        if field.type == pa.string_view():  # as Polars writes text; few of Arrow's functions take it
+            table = table.set_column(position, field.name, table[position].cast(pa.string()))
     for name, classes in _class_names(file.schema_arrow).items():
         if name in table.column_names and pa.types.is_integer(table[name].type):
             numbers = pc.index_in(table[name].cast(pa.int64()), pa.array(range(len(classes))))  # -1: no label

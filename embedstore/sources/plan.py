@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,18 +17,21 @@ from embedstore.io import places
 from embedstore.io.files import content_id, printable
 from embedstore.io.remote import is_url, is_web
 from embedstore.parallel import map_ahead
-from embedstore.sources.archives import Container, Tar, Zip
+from embedstore.sources.archives import Tar, Zip
+from embedstore.sources.containers import Container
 from embedstore.sources.lists import TABLE_SUFFIXES, read_list
 from embedstore.sources.loose import READERS, LooseFiles, as_paths, runs
+from embedstore.sources.metadata import UNJOINABLE, comparable, is_metadata, read_metadata, rows_for
 from embedstore.sources.parquet import ImageParquet, image_column, open_parquet
-from embedstore.sources.parts import IMAGE_SUFFIXES, SIDECAR_SUFFIXES, Part, suffix_of
+from embedstore.sources.parts import IMAGE_SUFFIXES, Part, suffix_of
 from embedstore.sources.patterns import expand, split_pattern
 from embedstore.sources.rows import Failure, cannot_read, made_unique, stack
+from embedstore.sources.sidecars import SIDECAR_SUFFIXES, sample_of
 
 KINDS = "a folder, a .tar, .zip or .parquet file, or a list of paths"
 
 _CONTAINERS: dict[str, type[Container]] = {"tar": Tar, "zip": Zip, "parquet": ImageParquet}
-_METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_IMG2DATASET_SHARD = re.compile(r"(^|/)\d+\.parquet$")
 _COMPRESSED_TAR = re.compile(r"\.(tgz|tar\.(gz|bz2|xz|zst))$", re.IGNORECASE)
 
 Listing = Iterable[tuple[str, places.Status | OSError | None]]
@@ -65,7 +68,9 @@ def is_source(address: str) -> bool:
 def _is_folder(address: str) -> bool:
     if not is_url(address):
         return Path(address).is_dir()
-    return not is_web(address) and next(places.walk(address), None) is not None
+    if is_web(address) or suffix_of(address) in ("tar", "zip"):  # one may read, and not be allowed to list
+        return False
+    return next(places.walk(address), None) is not None
 
 
 def _look_up(root: str, paths: list[str]) -> Listing:
@@ -74,6 +79,8 @@ def _look_up(root: str, paths: list[str]) -> Listing:
     def listing(path: str) -> Listing:
         address = places.join(root, path)
         _refuse_compressed(address)
+        if suffix_of(path) in ("csv", "tsv", "jsonl") and not is_metadata(path):
+            raise InputError(f"A pattern cannot name lists such as {path}; join them, or embed each.")
         if suffix_of(path) in _CONTAINERS or not _is_folder(address):
             return [(path, places.status(address))]
         return ((f"{path}/{inner}", found) for inner, found in places.walk(address))
@@ -126,13 +133,13 @@ def _plan_files(address: str, root: str, listing: Listing) -> Plan:
     def loose_files() -> Iterator[tuple[str, str | None]]:
         for path, found in listing:
             suffix = suffix_of(path)
-            is_metadata = suffix in TABLE_SUFFIXES and posixpath.basename(path).lower() in _METADATA_FILES
+            describes = suffix in TABLE_SUFFIXES and is_metadata(path)
             try:
                 if isinstance(found, OSError):
                     raise found
-                if is_metadata or suffix in _CONTAINERS:
+                if describes or suffix in _CONTAINERS:
                     status = found or places.status(places.join(root, path))
-                    (metadata if is_metadata else containers)[path] = status
+                    (metadata if describes else containers)[path] = status
                 elif suffix in IMAGE_SUFFIXES or suffix in SIDECAR_SUFFIXES:
                     yield path, found and found.stamp
                 elif _COMPRESSED_TAR.search(path):
@@ -146,21 +153,21 @@ def _plan_files(address: str, root: str, listing: Listing) -> Plan:
         paths, stamps = zip(*files, strict=True)
         listed = None if None in stamps else pa.array(stamps)
         loose.append(LooseFiles(run_id, root, as_paths(paths), len(run), listed))
-    plan.parts += _with_metadata(plan, loose, metadata)
+    plan.parts += loose
 
-    for path, status in containers.items():
-        # img2dataset puts a Parquet file beside each tar. As a part it would upset the sharing of work.
-        if not (suffix_of(path) == "parquet" and f"{path.rpartition('.')[0]}.tar" in containers):
-            plan.parts.append(_CONTAINERS[suffix_of(path)](root, path, status))
+    # A Parquet file beside a tar describes it, and as a part would upset the sharing of work.
+    def follows_a_tar(path: str) -> bool:
+        return suffix_of(path) == "parquet" and f"{path.rpartition('.')[0]}.tar" in containers
+
+    for path in sorted(containers, key=follows_a_tar):
+        if not (follows_a_tar(path) and _IMG2DATASET_SHARD.search(path)):
+            plan.parts.append(_CONTAINERS[suffix_of(path)](root, path, containers[path]))
+    _join_metadata(plan, metadata)
     return plan
 
 
 def _with_sidecars(files: Iterable[tuple[str, str | None]]) -> Iterator[list[tuple[str, str | None]]]:
     """Each image, followed by its sidecars. In sorted order, names that agree up to a dot are adjacent."""
-
-    def sample_of(path: str) -> str:
-        return path[: path.index(".", path.rfind("/") + 1)]
-
     for _, group in itertools.groupby(files, lambda file: sample_of(file[0])):
         images, sidecars = [], dict[str, list[tuple[str, str | None]]]()
         for file in group:
@@ -173,29 +180,39 @@ def _with_sidecars(files: Iterable[tuple[str, str | None]]) -> Iterator[list[tup
             yield [image, *(sidecar for stem in stems for sidecar in sidecars.get(stem, ()))]
 
 
-def _with_metadata(plan: Plan, parts: list[LooseFiles], files: dict[str, places.Status]) -> list[LooseFiles]:
-    """Joins the rows of an imagefolder's metadata files to the images that they name."""
+def _join_metadata(plan: Plan, files: dict[str, places.Status]) -> None:
+    """Gives the rows of an imagefolder's metadata files to the loose images, and the zips, that they name."""
     tables = []
     for path, status in files.items():
-        if listed := read_list(places.join(plan.root, path), status.size):
-            folder = posixpath.dirname(path)
-            paths = as_paths(posixpath.normpath(posixpath.join(folder, p)) for p in listed.paths.to_pylist())
-            columns = dict(zip(listed.columns.column_names, listed.columns.columns, strict=True))
-            tables.append(pa.table(columns | {"path": paths}))
-    if not tables or not parts:
-        return parts
-    table = stack(tables)
-    images = pa.chunked_array([part.paths[: part.n_images] for part in parts])
-    absent = table["path"].filter(pc.invert(pc.is_in(table["path"], images.combine_chunks()))).unique()
-    plan.failures += [
-        Failure(printable(os.fsdecode(path)), "a metadata file names it, and there is no such image")
-        for path in absent.to_pylist()
-    ]
-    given = table.take(pc.index_in(images, table["path"].combine_chunks())).drop_columns("path")
-    stamps = {path: status.stamp for path, status in files.items()}
+        table = read_metadata(places.join(plan.root, path), status.size, printable(posixpath.dirname(path)))
+        if table is None:
+            plan.failures.append(Failure(printable(path), UNJOINABLE))
+        else:
+            tables.append(table)
+    if not tables:
+        return
+    metadata, stamps = stack(tables), {path: status.stamp for path, status in files.items()}
     stamp = content_id(stamps) if all(stamps.values()) else ""
-    starts = itertools.accumulate((part.n_images for part in parts), initial=0)
-    return [
-        replace(part, given=given.slice(start, part.n_images), given_stamp=stamp)
-        for part, start in zip(parts, starts, strict=False)
-    ]
+
+    loose = [part for part in plan.parts if isinstance(part, LooseFiles)]
+    names = pa.chunked_array([_image_names(part) for part in loose], pa.string())
+    given, start = rows_for(names, metadata), 0
+    for part in loose:
+        part.given, part.given_stamp, start = given.slice(start, part.n_images), stamp, start + part.n_images
+
+    left = metadata.filter(pc.invert(pc.is_in(metadata["path"], comparable(names).combine_chunks())))
+    zips = [part for part in plan.parts if isinstance(part, Zip)]
+    for archive in zips:
+        folder = comparable(pa.array([printable(archive.path[: archive.path.rfind("/") + 1])]))[0].as_py()
+        near = left.filter(pc.starts_with(left["path"], folder))
+        members = pc.utf8_slice_codeunits(near["path"], len(folder))
+        archive.beside = near.drop_columns("path").append_column("path", members) if len(near) else None
+        archive.beside_stamp = stamp
+    for path in [] if zips else left["path"].to_pylist():
+        plan.failures.append(Failure(path, "a metadata file names it, and there is no such image"))
+
+
+def _image_names(part: LooseFiles) -> pa.Array:
+    return pa.array(
+        [printable(os.fsdecode(path)) for path in part.paths[: part.n_images].to_pylist()], pa.string()
+    )

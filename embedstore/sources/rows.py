@@ -20,6 +20,7 @@ SCHEMA = pa.schema(
     [("key", pa.string()), ("hash", HASH_TYPE), *LOCATION, ("label", pa.string()), ("caption", pa.string())]
 )
 SCAN_COLUMNS = ("stamp", "failure")
+BLOCK_ROWS = 4096
 
 _CAPTION_HEADINGS = [{"caption"}, {"text", "txt"}]
 _RESERVED = {*SCHEMA.names, *SCAN_COLUMNS, "embedding"}
@@ -39,17 +40,18 @@ def cannot_read(error: OSError) -> str:
     return f"it cannot be read: {error.strerror or error}"
 
 
-def user_columns(table: pa.Table) -> pa.Table:
+def user_columns(table: pa.Table, label_headings: list[set[str]] = LABEL_HEADINGS) -> pa.Table:
     """The user's columns, with `label` and `caption` under those names and none under a name of ours."""
     columns = {
         name: column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
         for name, column in zip(table.column_names, table.columns, strict=True)
     }
     named = {}
-    for ours, ranked in (("label", LABEL_HEADINGS), ("caption", _CAPTION_HEADINGS)):
+    for ours, ranked in (("label", label_headings), ("caption", _CAPTION_HEADINGS)):
         plain = [name for name, column in columns.items() if not pa.types.is_nested(column.type)]
         if theirs := next((name for group in ranked for name in plain if heading(name) in group), None):
-            text = _as_type(columns.pop(theirs), pa.string())
+            values = columns.pop(theirs)
+            text = _as_type(pc.if_else(pc.is_null(values, nan_is_null=True), None, values), pa.string())
             named[ours] = pc.if_else(pc.equal(text, ""), None, text)
     for name, column in columns.items():
         while name in _RESERVED or name in named:

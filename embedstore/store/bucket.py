@@ -19,7 +19,10 @@ DEFAULT_CACHE_GB = 50
 TRIM_AFTER_BYTES = 2**28
 # A copy that was asked for this recently may be about to be opened.
 IN_USE_SECONDS = 60
+ABANDONED_SECONDS = 24 * 3600
 LEASE_SECONDS = 20.0
+
+_WORKSHOPS = "uploading"
 
 
 class Bucket(Shelf):
@@ -77,13 +80,15 @@ class Bucket(Shelf):
 
     @contextmanager
     def staged(self, name: str) -> Iterator[Path]:
-        path = self._cache.folder / name
-        with Disk(self._cache.folder).staged(name):
+        with self._cache.workshop() as folder, Disk(folder).staged(name) as path:
             yield path
-            for file in filter(Path.is_file, [path, *path.rglob("*")]):
-                with request(self.where(file.relative_to(self._cache.folder).as_posix())) as (client, key):
+            for file in [file for file in (path, *path.rglob("*")) if file.is_file()]:
+                relative, size = file.relative_to(folder).as_posix(), file.stat().st_size
+                with request(self.where(relative)) as (client, key):
                     client.put(key, file)
-                self._cache.grew(file.stat().st_size)
+                with published(self._cache.folder / relative, replace=True) as draft:
+                    os.link(file, draft)
+                self._cache.grew(size)
 
     def delete(self, name: str) -> None:
         remove(self._cache.folder / name)
@@ -144,6 +149,15 @@ class Cache:
             raise InputError(f"EMBEDSTORE_CACHE_GB must be a number, not '{setting}'.") from None
         self._added = TRIM_AFTER_BYTES
 
+    @contextmanager
+    def workshop(self) -> Iterator[Path]:
+        """A folder for files on their way up, which trimming leaves alone."""
+        folder = self._root / _WORKSHOPS / secrets.token_hex(8)
+        try:
+            yield folder
+        finally:
+            remove(folder)
+
     def grew(self, size: int) -> None:
         self._added += size
         if self._added < TRIM_AFTER_BYTES:
@@ -153,5 +167,6 @@ class Cache:
         for name, stored in sorted(copies.items(), key=lambda pair: pair[1].modified):
             if excess <= 0 or stored.modified > time.time() - IN_USE_SECONDS:
                 return
-            remove(self._root / name)
-            excess -= stored.bytes
+            if not name.startswith(_WORKSHOPS) or stored.modified < time.time() - ABANDONED_SECONDS:
+                remove(self._root / name)
+                excess -= stored.bytes

@@ -126,9 +126,12 @@ class Dataset:
         """Changes whenever the keys, or their vectors in these spaces, do."""
         return content_id([self.fingerprint, [[space.id, self.imports.get(space.id)] for space in spaces]])
 
-    def vectors(self, model: str | Space | None = None, view: View = WHOLE_IMAGE) -> Vectors:
-        """A lazy array, aligned with `keys`."""
-        return Snapshot(SpaceFolder(self.layout, self.space(model))).vectors(self.vector_keys(view))
+    def vectors(
+        self, model: str | Space | None = None, view: View = WHOLE_IMAGE, *, checked: bool = False
+    ) -> Vectors:
+        """A lazy array, aligned with `keys`. With `checked`, its files must first pass their checksums."""
+        snapshot = Snapshot(SpaceFolder(self.layout, self.space(model)))
+        return snapshot.vectors(self.vector_keys(view), checked=checked)
 
     def vector_keys(self, view: View = WHOLE_IMAGE) -> Keys:
         return Keys.of(items_from_arrow(self.column("hash")), view.id)

@@ -60,6 +60,8 @@ class Layout:
         occupied = set(self.shelf.names("")) - {"lost+found"} or Path(self.address).is_file()
         self.id = self._read_marker()
         if occupied and self.id is None:
+            if any(self.shelf.names(f"spaces/{name}/commits") for name in self.shelf.names("spaces")):
+                raise self._bad_marker("missing")
             raise InputError(
                 f"{self.address} is neither a store nor an empty folder; choose another for --store."
             )
@@ -73,6 +75,7 @@ class Layout:
             marker = {"format_version": FORMAT_VERSION, "id": secrets.token_hex(8)}
             with suppress(FileExistsError):
                 self.shelf.write(MARKER, json.dumps(marker, indent=2).encode())
+                self.shelf.keep_reserve()
             self.id = self._read_marker()
 
     def write_record(self, name: str, record: dict[str, Any], *, replace: bool = False) -> bool:
@@ -99,12 +102,16 @@ class Layout:
             marker = json.loads(self.shelf.read(MARKER))
             refuse_newer(f"The store {self.address}", marker["format_version"], FORMAT_VERSION)
             return str(marker["id"])
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError:
             return None
         except InputError:
             raise
         except (ValueError, KeyError, TypeError) as error:
-            raise DamagedStoreError(
-                f'{self.shelf.where(MARKER)} is damaged; restore it, or write {{"format_version": '
-                f'{FORMAT_VERSION}, "id": "any"}} there if this release made the store.'
-            ) from error
+            raise self._bad_marker("damaged") from error
+
+    def _bad_marker(self, problem: str) -> DamagedStoreError:
+        """No repair guesses a format version."""
+        return DamagedStoreError(
+            f'{self.shelf.where(MARKER)} is {problem}; restore it, or write {{"format_version": '
+            f'{FORMAT_VERSION}, "id": "any"}} there if this release made the store.'
+        )

@@ -121,7 +121,8 @@ def publish(dataset: Dataset, after: Dataset | None) -> Dataset | None:
     version = 1 if after is None else after.version + 1
     if not dataset.layout.write_record(version_name(dataset.name, version), dataset.to_json()):
         return None
-    dataset.layout.write_record(latest_name(dataset.name), {"version": version}, replace=True)
+    note = {"version": version, "imported": dataset.source is None}
+    dataset.layout.write_record(latest_name(dataset.name), note, replace=True)
     return replace(dataset, version=version)
 
 

@@ -98,9 +98,12 @@ class SpaceFolder:
         return live(self.commits())
 
     def keys(self, commit: Commit) -> KeyTable:
+        mapped = self._map(commit, KEYS_FILE)
         try:
-            return KeyTable(pa.ipc.open_file(self._map(commit, KEYS_FILE)).read_all())
-        except (pa.ArrowException, KeyError) as error:
+            table = pa.ipc.open_file(mapped).read_all()
+            table.validate()
+            return KeyTable(table)
+        except (pa.ArrowException, KeyError, OSError, ValueError) as error:
             raise damage(self._shelf, f"{self.segment_name(commit.id)}/{KEYS_FILE}", "is damaged") from error
 
     def vectors(self, commit: Commit) -> np.ndarray:
@@ -109,9 +112,12 @@ class SpaceFolder:
 
     def checked_rows(self, commit: Commit) -> tuple[Keys, np.ndarray]:
         """For copying: a new checksum must never vouch for old damage."""
-        for file in (KEYS_FILE, self._chunk):
-            check_file(self._shelf, f"{self.segment_name(commit.id)}/{file}", commit.files[file])
-        return self.keys(commit).in_row_order(), self.vectors(commit)
+        self._check(commit, self._chunk)
+        return self.checked_keys(commit), self.vectors(commit)
+
+    def checked_keys(self, commit: Commit) -> Keys:
+        self._check(commit, KEYS_FILE)
+        return self.keys(commit).in_row_order()
 
     def commit(self, parts: Sequence[tuple[Keys, np.ndarray]], replaces: Sequence[Commit] = ()) -> Commit:
         """Writes the rows as one segment, which exists, in place of `replaces`, once its record does."""
@@ -158,6 +164,9 @@ class SpaceFolder:
             _write_files(folder, Keys.join(keys), np.concatenate(vectors, dtype=self.space.dtype))
             written = sorted(filter(Path.is_file, folder.rglob("*")))
             return {path.relative_to(folder).as_posix(): checksum_of(path) for path in written}
+
+    def _check(self, commit: Commit, file: str) -> None:
+        check_file(self._shelf, f"{self.segment_name(commit.id)}/{file}", commit.files[file])
 
     def _map(self, commit: Commit, file_name: str) -> pa.Buffer:
         """Arrow's maps, unlike numpy's, hold no file descriptor open."""

@@ -15,7 +15,9 @@ from embedstore.errors import EmbedstoreError
 from embedstore.io.files import published, sync
 
 NETWORK_GRACE_SECONDS = 24 * 3600
+RESERVE_BYTES = 64 * 1024
 
+_RESERVE = ".reserve"
 _NETWORK_FILE_SYSTEM = re.compile(r"nfs\d?|cifs|smb\d?|lustre|gpfs|ceph|beegfs|wekafs|panfs|afs|9p|fuse\..*")
 
 
@@ -44,6 +46,9 @@ class Shelf(ABC):
     def uncached(self) -> Self:
         """The same shelf, with `local` giving what is really there."""
         return self
+
+    def keep_reserve(self) -> None:  # noqa: B027
+        """Sets aside room for the records that `rm` writes before it can free any. A lease uses it up."""
 
     @abstractmethod
     def names(self, folder: str) -> list[str]:
@@ -114,7 +119,10 @@ class Disk(Shelf):
         return found
 
     def read(self, name: str) -> bytes:
-        return (self.root / name).read_bytes()
+        try:
+            return (self.root / name).read_bytes()
+        except NotADirectoryError as error:  # a stray file, such as Thumbs.db, where a folder is expected
+            raise FileNotFoundError(*error.args) from None
 
     def local(self, name: str, tag: str = "") -> Path:
         return self.root / name
@@ -139,10 +147,15 @@ class Disk(Shelf):
     def delete(self, name: str) -> None:
         remove(self.root / name)
 
+    def keep_reserve(self) -> None:
+        with suppress(OSError):
+            (self.root / _RESERVE).write_bytes(os.urandom(RESERVE_BYTES))  # random, lest it be compressed
+
     @contextmanager
     def lease(self, on_wait: Callable[[], None]) -> Iterator[None]:
         from filelock import FileLock, Timeout
 
+        self.delete(_RESERVE)
         lock = FileLock(self.root / ".maintenance.lock", timeout=1)
         while not lock.is_locked:
             try:
@@ -152,6 +165,7 @@ class Disk(Shelf):
         try:
             yield
         finally:
+            self.keep_reserve()
             lock.release()
 
 

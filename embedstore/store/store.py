@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +23,13 @@ from embedstore.io.files import user_path
 from embedstore.io.remote import is_url
 from embedstore.maintenance.compaction import merge_small_segments
 from embedstore.maintenance.relocation import relocate
-from embedstore.maintenance.removal import remove_dataset, remove_space
+from embedstore.maintenance.removal import remove_dataset, remove_space, remove_unused
 from embedstore.maintenance.repair import repair as repair_store
 from embedstore.maintenance.tidying import Tidying, lease, tidy
 from embedstore.maintenance.verify import Inspection, Verification
 from embedstore.progress import OnProgress, ignore_progress
 from embedstore.sources.rows import Failure
-from embedstore.spaces import Space
+from embedstore.spaces import FAST_SUFFIX, Space
 from embedstore.store.datasets import Dataset, find_dataset, latest_datasets
 from embedstore.store.layout import FORMAT_VERSION, Layout, default_address
 from embedstore.store.naming import (
@@ -134,7 +135,8 @@ class Store:
             spaces = [dataset.space(m if isinstance(m, Space) else str(m)) for m in wanted or dataset.spaces]
             return replace(dataset, spaces=tuple(dict.fromkeys(spaces)))
 
-        spaces = self.spaces_of(wanted or dataset.spaces)
+        twins = {space.name + FAST_SUFFIX for space in dataset.spaces}  # an exact space outranks its fast one
+        spaces = self.spaces_of(wanted or [space for space in dataset.spaces if space.name not in twins])
         names_the_source_too = isinstance(data, str) and looks_like_a_source(data)
         can_be_completed = not dataset.complete and not (len(dataset) and source_is_gone(dataset))
         if names_the_source_too or can_be_completed or not set(spaces) <= set(dataset.spaces):
@@ -223,15 +225,19 @@ class Store:
 
         return tidy(self.layout, self.on_progress, merge)
 
-    def remove(self, dataset: str | None = None, *, model: str | Space | None = None) -> Tidying:
-        """Removes a dataset with the vectors that no other names, or all the vectors of one `model`."""
-        if dataset is not None and model is None:
-            name = self.dataset(dataset).name
-            return tidy(self.layout, self.on_progress, lambda: remove_dataset(self.layout, name))
-        if dataset is None and model is not None:
-            space = self._held_space(model)
-            return tidy(self.layout, self.on_progress, lambda: remove_space(self.layout, space))
-        raise InputError("Name one thing to remove: a dataset, or a space with --model.")
+    def remove(
+        self, dataset: str | None = None, *, model: str | Space | None = None, unused: bool = False
+    ) -> Tidying:
+        """Removes a dataset with the vectors that no other names, one `model`'s, or all the `unused` ones."""
+        if (dataset is not None) + (model is not None) + unused != 1:
+            raise InputError("Name one thing to remove: a dataset, a space with --model, or --unused.")
+        if dataset is not None:
+            work = partial(remove_dataset, self.layout, self.dataset(dataset).name)
+        elif model is not None:
+            work = partial(remove_space, self.layout, self._held_space(model))
+        else:
+            work = partial(remove_unused, self.layout, self.on_progress)
+        return tidy(self.layout, self.on_progress, work)
 
     def _do(self, work: Work) -> Outcome:
         if self.ray:

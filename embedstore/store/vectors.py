@@ -37,6 +37,8 @@ class Snapshot:
         keys, fingerprints = keys[order], fingerprints[order]
         for number in reversed(range(len(self._tables))):  # the first writes last, and wins
             found, found_rows = self._tables[number].find(keys, fingerprints)
+            if found_rows.max(initial=0) >= self.commits[number].rows:
+                self._folder.checked_keys(self.commits[number])  # raises, and names the file
             segments[order[found]] = number
             rows[order[found]] = found_rows
         return segments, rows
@@ -44,7 +46,7 @@ class Snapshot:
     def holds(self, keys: Keys) -> np.ndarray:
         return self.locate(keys)[0] != ABSENT
 
-    def vectors(self, keys: Keys) -> "Vectors":
+    def vectors(self, keys: Keys, *, checked: bool = False) -> "Vectors":
         """Maps the segments that hold these keys. Nothing that happens to the store later disturbs them."""
         folder = self._folder
         segments, rows = self.locate(keys)
@@ -54,13 +56,12 @@ class Snapshot:
                 "embed or import their source again."
             )
         try:
-            maps = {
-                n: folder.vectors(self.commits[n]) for n in np.flatnonzero(np.bincount(segments)).tolist()
-            }
+            used = {n: self.commits[n] for n in np.flatnonzero(np.bincount(segments)).tolist()}
+            maps = {n: folder.checked_rows(c)[1] if checked else folder.vectors(c) for n, c in used.items()}
         except DamagedStoreError:
             if folder.live_commits() == self.commits:  # so no merge took the file away
                 raise
-            return Snapshot(folder).vectors(keys)
+            return Snapshot(folder).vectors(keys, checked=checked)
         return Vectors(folder.space, maps, segments, rows)
 
 

@@ -1,6 +1,7 @@
 """On a real Ray cluster, on loopback."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -18,6 +19,7 @@ from processes import wait_until
 
 # These, and the file in its home, keep Ray from looking for a public address or a cloud's metadata.
 PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+PRIVATE |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 @pytest.fixture(scope="module")
@@ -41,24 +43,20 @@ def cluster():
             head.address = f"127.0.0.1:{port}"
             yield head
         finally:
-            for process in [*head.children(recursive=True), head]:
+            for process in [*head.children(recursive=True), head] if head.poll() is None else ():
                 process.kill()
 
 
-def run_on(cluster, *arguments):
+def run_on(cluster, *arguments, **settings):
     command = [sys.executable, "-m", "cli", *map(str, arguments), "--ray", cluster.address]
-    return subprocess.Popen(command, env=os.environ | PRIVATE, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, env=os.environ | PRIVATE | settings, stdout=subprocess.PIPE, text=True)
 
 
 def test_a_worker_killed_mid_run_costs_no_row_and_repeats_no_committed_work(cluster, store, tiny_vit):
     write_gallery("gallery", tars=4, each=1000)
     command = run_on(cluster, "embed", "gallery", "-m", tiny_vit, "--batch-size", 1)
-    wait_until(store.usage)
-    busy = [
-        p for p in cluster.children(recursive=True) if p.name().startswith("ray::") and "IDLE" not in p.name()
-    ]
-    victim = max(busy, key=lambda process: process.memory_info().rss)
-    assert "Agent" not in victim.name()
+    wait_until(lambda: store.usage() or command.poll() is not None)
+    victim = next(p for p in cluster.children(recursive=True) if "ray::_call" in "".join(p.cmdline()))
     victim.send_signal(signal.SIGKILL)
     assert store.usage()[0].vectors < 4000
     assert (
@@ -78,3 +76,8 @@ def test_discovery_jobs_and_a_failure_among_them(cluster, photos, tiny_vit):
     table = command.communicate(timeout=240)[0]
     assert (table.count(" done "), table.count(" refused "), command.returncode) == (2, 1, 2)
     assert len(list(Path("runs").glob("*/report.html"))) == 2
+
+
+def test_a_wrong_token_is_named(cluster, photos, tiny_vit, capfd):
+    assert run_on(cluster, "embed", photos, "-m", tiny_vit, RAY_AUTH_TOKEN="wrong").wait(120) == 2
+    assert "wants its token" in capfd.readouterr().err

@@ -75,3 +75,13 @@ def test_bad_parquet_is_refused_and_nothing_is_written(store, columns, cause):
     with pytest.raises(InputError, match=cause):
         store.import_vectors("in.parquet", name="mine", space="net")
     assert not Path(store.address).exists()
+
+
+def test_parts_keep_their_order_and_a_later_import_brings_its_labels(store):
+    Path("parts").mkdir()
+    for number in range(12):
+        pq.write_table(pa.table({"embedding": [[float(number)]]}), f"parts/part-{number}.parquet")
+    assert store.import_vectors("parts", name="mine", space="one").vectors()[:, 0].tolist() == list(range(12))
+    np.save("two.npy", np.eye(12))
+    Path("two.keys.csv").write_text("key,label\n" + "".join(f"{n},c{n}\n" for n in reversed(range(12))))
+    assert store.import_vectors("two.npy", name="mine", space="two").labels == [f"c{n}" for n in range(12)]

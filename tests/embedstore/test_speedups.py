@@ -52,6 +52,7 @@ def test_fast_vectors_have_spaces_of_their_own_and_share_the_text_tower(cli, sto
         agreement = cosines(dataset.vectors(model), dataset.vectors(f"{model}@fast"))
         assert 0.85 < agreement.min() <= agreement.max() < 0.9995
     assert "float32" not in caplog.text
+    assert [space.name for space in store.load("dataset:in").spaces] == ["clip-vit-b32", "dinov2-s"]
     for model in ("clip-vit-b32", "clip-vit-b32@fast"):
         store.embed_texts(["a flower"], model)
     assert len(store.usage()) == 5

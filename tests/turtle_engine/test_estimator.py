@@ -117,6 +117,18 @@ class TestAccuracy:
         assert clustering_accuracy(classes, labels[:200]) == 1
         np.testing.assert_array_equal(labels[200:380], np.repeat(labels[:3], 60))
 
+    def test_bursts_of_near_copies_are_not_taken_for_classes(self):
+        spaces, classes = embeddings([40] * 6, noise=1.5)
+        rng = np.random.default_rng(0)
+        bursts = [
+            np.repeat(s, 12, 0) + rng.normal(0, 0.05 * s.std(), (12 * len(s), s.shape[1])) for s in spaces
+        ]
+        assert clustering_accuracy(np.repeat(classes, 12), Turtle(random_state=0).fit_predict(bursts)) > 0.98
+
+    @pytest.mark.parametrize("n_classes", [4, 40])
+    def test_tight_classes_are_not_taken_for_bursts(self, n_classes):
+        assert Turtle(random_state=0).fit(embeddings([20] * n_classes, noise=0.1)[0]).n_clusters_ == n_classes
+
     @given(data=st.data(), shape=st.tuples(st.integers(2, 30), st.sampled_from([1, 2, 5, 40])))
     def test_no_cluster_is_empty_up_to_the_number_of_distinct_rows(self, data, shape):
         rows = data.draw(arrays(np.int8, shape, elements=st.integers(-3, 3)))

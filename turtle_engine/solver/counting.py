@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 
 from embedstore.progress import OnProgress, Progress
@@ -67,7 +68,9 @@ def _score(problem: Problem, labelling: Labelling) -> float:
     views = (labelling.projection(features.rows), neighbours)
     apart = math.prod(silhouette(view, labelling.memberships) for view in views)
     kept = 1 - problem.judge.leakage(labels, count)
-    return apart * kept * (1 - problem.known_error(labels)) ** 2 * count**0.05
+    # Known rows in clusters with no name show that the user's classes are broader than these.
+    strays = problem.known_error(torch.where(labels < problem.n_known_classes, problem.known, labels))
+    return apart * kept * (1 - problem.known_error(labels)) ** 2 * (1 - strays) ** 8 * count**0.05
 
 
 def _counts_around(best: int, tried: list[int], most: int) -> list[int]:

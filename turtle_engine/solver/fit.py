@@ -16,7 +16,7 @@ from turtle_engine.solver.finishing import as_encoder, refit_on_all_rows, revive
 from turtle_engine.solver.geometry import prepare
 from turtle_engine.solver.inputs import UNKNOWN
 from turtle_engine.solver.problem import pose
-from turtle_engine.solver.sampling import Sample, draw_sample
+from turtle_engine.solver.sampling import Sample, draw_sample, without_near_copies
 from turtle_engine.solver.search import search
 from turtle_engine.solver.structure import Structure, measure_structure
 
@@ -49,8 +49,13 @@ def fit_fast(
     fewest = n_clusters or max(2, int(known.max()) + 1)
     on_progress(Progress("Finding neighbours", 0, 1))
     sample = _sample(spaces, fewest, known, rng, device)
+    features = prepare(sample.spaces, fewest)
+    if not features.euclidean:
+        thinned = without_near_copies(sample, features.rows, known, fewest, np.random.default_rng(seed))
+        if thinned is not sample:
+            sample, features = thinned, prepare(thinned.spaces, fewest)
     sampled_known = known[sample.rows]
-    problem = pose(prepare(sample.spaces, fewest), torch.from_numpy(sampled_known).to(device), fewest)
+    problem = pose(features, torch.from_numpy(sampled_known).to(device), fewest)
     on_progress(Progress("Finding neighbours", 1, 1))
 
     k_search = None

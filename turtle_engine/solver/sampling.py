@@ -5,9 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from embedstore.arrays import Rows
 from turtle_engine.solver.inputs import BLOCK_ROWS, UNKNOWN, read_rows
+
+NEAR_COPY = 0.98  # a cosine, after centring; different photographs of one thing seldom reach 0.9
+SKETCH_WIDTH, SKETCH_ROWS = 32, 256
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,29 @@ def draw_sample(
         blocks.append([rows[fresh] for rows in block])
     joined = [torch.cat(parts) for parts in zip(*blocks, strict=True)]
     return Sample(np.concatenate(numbers), joined, complete=len(seen) < size or size == len(order))
+
+
+def without_near_copies(
+    sample: Sample, features: torch.Tensor, known: np.ndarray, n_clusters: int, rng: np.random.Generator
+) -> Sample:
+    """Keeps one of each burst of nearly equal rows, which like copies would be each other's only neighbours.
+
+    Rows of known class stay, and so do groups large enough to be classes.
+    """
+    mixing = torch.from_numpy(rng.standard_normal((features.shape[1], SKETCH_WIDTH), np.float32))
+    sketch, copies = F.normalize(features @ mixing.to(features.device)), []
+    largest_burst = len(sketch) / max(4 * n_clusters, 20)
+    for start in range(0, len(sketch), SKETCH_ROWS):
+        block = sketch[start : start + SKETCH_ROWS]
+        to_earlier = (block @ sketch[: start + len(block)].T).tril_(start - 1)
+        repeats = (to_earlier.amax(1) > NEAR_COPY).nonzero()[:, 0]
+        copies.append(start + repeats[(block[repeats] @ sketch.T > NEAR_COPY).sum(1) <= largest_burst])
+    kept = np.ones(len(sketch), bool)
+    kept[torch.cat(copies).cpu().numpy()] = False
+    kept |= known[sample.rows] != UNKNOWN
+    if kept.all() or kept.sum() < 10 * max(n_clusters, 10):  # then the groups are all that there is
+        return sample
+    return Sample(sample.rows[kept], [rows[kept] for rows in sample.spaces], sample.complete)
 
 
 def _reading_order(known: np.ndarray, most_known: int, rng: np.random.Generator) -> np.ndarray:

@@ -9,6 +9,7 @@ import pytest
 import workers
 from embedstore import Store
 from embedstore.store import bucket
+from layouts import write_files
 from processes import start
 
 
@@ -101,3 +102,12 @@ def test_a_lease_keeps_others_out_until_its_holder_falls_silent(store, monkeypat
     shelf.write("leases/00000009", b"of a holder that died")
     with shelf.lease(lambda: None):
         assert max(shelf.files("leases")) == "leases/00000010"
+
+
+def test_trimming_the_cache_never_takes_a_file_on_its_way_up(s3, store, monkeypatch):
+    monkeypatch.setenv("EMBEDSTORE_CACHE_GB", "0")
+    monkeypatch.setattr(bucket, "TRIM_AFTER_BYTES", 0)
+    monkeypatch.setattr(bucket, "IN_USE_SECONDS", -1)
+    with Store().layout.shelf.staged("folder") as path:
+        write_files(path, {"a.bin": "a", "b.bin": "b", "c.bin": "c"})
+    assert len(keys(s3, ".bin")) == 3

@@ -5,7 +5,8 @@ import pytest
 
 import workers
 from embedstore import InputError, Store
-from layouts import write_gallery
+from embedstore.io import places
+from layouts import picture, write_gallery, write_tar
 from processes import command, start
 
 
@@ -57,3 +58,11 @@ def test_using_a_dataset_completes_what_its_shards_left(store, photos, tiny_vit)
 def test_a_bad_shard_is_refused(store, photos, shard):
     with pytest.raises(InputError, match="shard"):
         store.embed(photos, shard=shard)
+
+
+def test_a_shard_does_not_vouch_for_another_s_tar_that_has_changed(store, tiny_vit, monkeypatch):
+    monkeypatch.setattr(places, "SETTLE_SECONDS", 0)
+    store.embed(write_gallery("gallery", tars=2), tiny_vit)
+    write_tar("gallery/001.tar", {"new.jpg": picture(77)})
+    results = [store.embed("gallery", tiny_vit, shard=(number, 2)) for number in range(2)]
+    assert [(len(dataset), dataset.complete) for dataset in results] == [(8, False), (9, True)]

@@ -92,7 +92,8 @@ def test_a_full_disk_is_a_clear_error_and_leaves_the_store_sound(gallery, tiny_v
         pytest.skip("this system does not let a test mount a small disk")
     Path("disk").mkdir()
     script = """mount -t tmpfs -o size=200k small disk || exit 77
-        "$@"; status=$?; cp -r disk/store copy; exit $status"""
+        "$@"; status=$?; cp -r disk/store copy
+        cat /dev/zero > disk/rest 2> /dev/null; "$1" -m cli rm --unused --store disk/store; exit $status"""
     embed = "from embedstore.store import writer; writer.SEGMENT_BYTES = 20000; import cli.__main__"
     arguments = [sys.executable, "-c", embed, "embed", gallery[0], "-m", tiny_vit, "--store", "disk/store"]
     result = subprocess.run(
@@ -101,5 +102,5 @@ def test_a_full_disk_is_a_clear_error_and_leaves_the_store_sound(gallery, tiny_v
     if result.returncode == 77:
         pytest.skip("this system does not let a test mount a small disk")
     assert result.returncode == 1 and "is full" in result.stderr and "Traceback" not in result.stderr
-    assert held(Store("copy")) > 0
+    assert result.stdout.startswith(f"Removed {held(Store('copy'))} vectors") and held(Store("copy")) > 0
     assert_only_the_rest_is_computed(Store("copy"), gallery, tiny_vit)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import workers
-from embedstore import DamagedStoreError
+from embedstore import DamagedStoreError, InputError
 from embedstore.store import segments
 from layouts import picture, write_files
 
@@ -134,3 +134,30 @@ def test_a_run_that_relied_on_vectors_which_rm_takes_computes_them(store, tiny_v
     dataset = store.embed("copy", tiny_vit)
     assert not waiting and dataset.counts.computed == 8
     np.testing.assert_allclose(dataset.vectors(), two_segments, atol=0.05)
+
+
+def test_an_import_that_relied_on_vectors_which_rm_takes_writes_them(store):
+    import_array(store, 0)
+    waiting = [lambda: type(store)().remove("set0")]
+    store.on_progress = lambda _: waiting and waiting.pop()()
+    np.testing.assert_array_equal(import_array(store, 0).vectors(), workers.array(0))
+
+
+def test_an_import_that_never_finished_can_be_removed(cli, store):
+    import_array(store, 0)
+    np.save("other.npy", workers.array(7))
+    with pytest.raises(ZeroDivisionError):
+        type(store)(on_progress=lambda _: 1 / 0).import_vectors("other.npy", name="set1", space="shared")
+    with pytest.raises(InputError, match="rm --unused"):
+        import_array(store, 1)
+    assert cli.json("rm", "--unused")["fewer_vectors"] == workers.ROWS
+    import_array(store, 1)
+    assert workers.check_imports() == 2
+
+
+def test_a_damaged_import_is_not_exported_and_can_be_removed(cli, store):
+    import_array(store, 0)
+    flip_a_bit(first(store, "c/0/0"))
+    Path(store.address, "datasets/Thumbs.db").touch()
+    assert "checksum" in cli("export", "set0", "--out", "out.npy").err
+    assert cli.json("rm", "set0")["vectors"] == 0 and cli.json("verify")["ok"]

@@ -6,6 +6,8 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from embedstore import InputError
@@ -67,7 +69,7 @@ def test_webdataset_captions_classes_and_records_join_by_name(store, tiny_vit):
     }
     members |= {"c.d.txt": "=third", "c.d.cls": "7", "c.d.json": '{"score": 0.5, "hash": "x", "tags": [1]}'}
     table = store.embed(write_tar("one.tar", members), tiny_vit).table.to_pydict()
-    assert (table["caption"], table["label"]) == (["first", None, "=third"], [None, None, "7"])
+    assert (table["caption"], table["label"]) == (["first", None, "=third"], ["v1.2", None, "7"])
     assert [table[name][2] for name in ("score", "source_hash", "tags")] == [0.5, "x", "[1]"]
 
 
@@ -180,3 +182,31 @@ def test_damage_anywhere_in_a_zip_gives_rows_or_a_message(store, tiny_vit):
             assert set(contents(store.embed(f"{trial}.zip", tiny_vit)).values()) <= set(PETS.values())
         except InputError as error:
             assert f"{trial}.zip" in str(error)
+
+
+def test_each_copy_of_a_repeated_name_keeps_its_own_caption(store, tiny_vit):
+    members = [("a.jpg", picture(0)), ("b.txt", "b"), ("a.txt", "second"), ("a.jpg", picture(1))]
+    members += [("a.txt", "third"), ("a.jpg", picture(2)), ("b.jpg", picture(3)), ("inner.tar", "")]
+    dataset = store.embed(write_tar("one.tar", members), tiny_vit)
+    assert dataset.column("caption").to_pylist() == [None, "second", "third", "b"]
+    assert [failure.key for failure in dataset.failures] == ["inner.tar"]
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_an_imagefolder_s_metadata_inside_or_beside_a_zip(store, tiny_vit, inside):
+    metadata = {"metadata.csv": "path,label,file_name\nx,tabby,train/é.jpg\n"}
+    write_files("set/data", {"notes.md": ""} | ({} if inside else metadata))
+    images = {"train/e\u0301.jpg": picture(0), "train/b.jpg": picture(1)}
+    write_zip("set/data/images.zip", images | (metadata if inside else {}))
+    dataset = store.embed("set", tiny_vit)
+    assert (dataset.labels, dataset.failures) == (["tabby", None], [])
+
+
+def test_parquet_from_other_writers_is_read_or_named(store, tiny_vit):
+    write_tar("set/a.tar", {"cat/1.jpg": picture(0), "cat/1.json": '{"category": "Pets"}'})
+    note = pa.array(["x"], pa.string_view())
+    pq.write_table(pa.table({"image_bytes": [picture(1)], "note": note, "label": [np.nan]}), "set/a.parquet")
+    pq.write_table(pa.table({"blob": [picture(2)]}), "set/b.parquet")
+    dataset = store.embed("set", tiny_vit)
+    assert (dataset.labels, dataset.column("note").to_pylist()) == (["cat", None], [None, "x"])
+    assert "'blob'" in dataset.failures[0].reason

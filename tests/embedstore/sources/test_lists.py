@@ -84,6 +84,7 @@ def test_edited_labels_and_captions_are_noticed_without_a_forward_pass(store, ti
         ("path,label\nx/1.jpg,big, red\n", "line 2"),
         ("path,label,Label\nx/1.jpg,a,b\n", "mean the same"),
         ('path\n"x/1.jpg\n', "quotation marks"),
+        ('path\ttext\nx/1.jpg\t"Big cat\nx/2.jpg\ta print, 12"\n', "line 2"),
         ("path\nftp://host/1.jpg\n", "must start with"),
     ],
 )
@@ -108,3 +109,18 @@ def test_removing_a_file_leaves_most_runs_as_they_were(gone):
     before, after = dict(loose.runs(names, str)), dict(loose.runs(names[:gone] + names[gone + 1 :], str))
     assert [name for run in before.values() for name in run] == names
     assert sum(before.get(name) != run for name, run in after.items()) <= 3
+
+
+def test_a_tsv_with_bare_quotation_marks(store, tiny_vit):
+    Path("set/list.tsv").write_text('path\tcaption\nx/1.jpg\t"Tom" the cat\n')
+    assert store.embed("set/list.tsv", tiny_vit).column("caption").to_pylist() == ['"Tom" the cat']
+    with pytest.raises(InputError, match="does not exist"):
+        store.relocate("list", "set/other.tsv")
+
+
+def test_metadata_that_cannot_be_joined_is_named(store, tiny_vit):
+    Path("set/metadata.csv").write_text("id,label\n1,cat\n")
+    assert [failure.key for failure in store.embed("set", tiny_vit).failures] == ["metadata.csv"]
+    Path("set/metadata.csv").write_text("file_name,label\nx/1.jpg,cat\nx/1.jpg,dog\n")
+    with pytest.raises(InputError, match=r"more than one row for x/1\.jpg"):
+        store.embed("set", tiny_vit)
