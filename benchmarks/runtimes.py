@@ -24,14 +24,14 @@ from harness import CLIP, DINO, best_time, photographs
 DTYPE = fastest_dtype(torch.device("cpu"))
 
 
-def batched(rows):
-    return [rows[start : start + CPU_BATCH] for start in range(0, len(rows), CPU_BATCH)]
+def batched(rows, size):
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def embedstore(space, files):
     images = [prepare(Task(b"", data, (Target(space, WHOLE_IMAGE),))) for data in files]
     with Lanes("cpu", None) as lanes:
-        return best_time(lambda: list(lanes.encode(batched(images))), 4)
+        return best_time(lambda: list(lanes.encode(batched(images, CPU_BATCH))), 4)
 
 
 @torch.no_grad()
@@ -68,15 +68,20 @@ def onnx_runtime(_, batches, onnx_file):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=8 * CPU_BATCH)
-    count = parser.parse_args().images
+    parser.add_argument("--images", type=int, default=128)
+    parser.add_argument("--peer-batch", type=int, default=16)
+    options = parser.parse_args()
+    count = options.images
     files = list(photographs(count))
     torch.backends.mha.set_fastpath_enabled(False)  # its fused operator cannot be exported
     with tempfile.TemporaryDirectory() as folder:
         for name in (CLIP.name, DINO.name):
             space, fast = Store(folder).spaces_of([name, f"{name}@fast"])
             pixels = np.random.default_rng(0).normal(size=(count, 3, *space.network.preprocessing.size))
-            batches, onnx_file = batched(torch.tensor(pixels).float()), str(Path(folder, ".model.onnx"))
+            batches, onnx_file = (
+                batched(torch.tensor(pixels).float(), options.peer_batch),
+                str(Path(folder, ".model.onnx")),
+            )
             torch.onnx.export(load_network(space), (batches[0],), onnx_file, input_names=["x"], dynamo=False)
             seconds = {
                 p.__name__: p(space, batches, onnx_file) for p in (torch_compile, openvino, onnx_runtime)

@@ -16,6 +16,8 @@ from torch import nn
 _QUICK_GELU_SLOPE = 1.702
 _HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
 _CACHED_SCORES = 2**19
+_CACHED_TOKENS = 2400  # on a CPU, a larger batch falls out of the cache
+_LARGEST_TOTAL = 1e33
 
 
 class LeanBlock(nn.Module):
@@ -54,19 +56,35 @@ class LeanStack(nn.Sequential):
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         inner = tokens.to(next(self.parameters()).dtype).contiguous()
-        return super().forward(inner).to(tokens.dtype)
+        chunks = inner.chunk(-(-inner.shape[:2].numel() // _CACHED_TOKENS) if inner.is_cpu else 1)
+        return torch.cat([nn.Sequential.forward(self, chunk) for chunk in chunks]).to(tokens.dtype)
 
 
 def attend(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """Without AMX, torch's fused bfloat16 kernel takes three times as long as two plain products."""
     if queries.dtype != torch.bfloat16 or not queries.is_cpu or _HAS_AMX:
         return F.scaled_dot_product_attention(queries, keys, values)
-    _, heads, length, width = keys.shape
-    step = max(1, _CACHED_SCORES // (heads * length * queries.shape[2]))
-    # Softmax ignores a shift of the keys, and centred ones give scores that lose less in rounding.
-    centred = (keys - keys.mean(2, keepdim=True)).mul_(width**-0.5)
-    chunks = zip(queries.split(step), centred.split(step), values.split(step), strict=True)
-    return torch.cat([(q @ k.mT).softmax(-1) @ v for q, k, v in chunks])
+    images, heads, length, width = queries.shape
+    attended = queries.new_empty(images, length, heads, width).transpose(1, 2)  # as the projection reads it
+    step = max(1, _CACHED_SCORES // (heads * length * keys.shape[2]))
+    for chunk in zip(*(part.split(step) for part in (queries, keys, values, attended)), strict=True):
+        _attend_plainly(*chunk)
+    return attended
+
+
+def _attend_plainly(
+    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, out: torch.Tensor
+) -> None:
+    # Softmax ignores a shift of the keys. Centred ones give scores that lose less in rounding, and of which
+    # the best is never below zero, so their exponentials cannot all vanish.
+    centred = torch.sub(keys, keys[:, :, ::8].mean(2, keepdim=True), out=keys.new_empty(keys.shape))
+    scaled = torch.mul(queries, queries.shape[-1] ** -0.5, out=queries.new_empty(queries.shape))
+    weights = (scaled @ centred.mT).exp_()
+    totals = weights.sum(-1, keepdim=True)
+    if totals.max() < _LARGEST_TOTAL:
+        torch.div(weights @ values, totals, out=out)
+    else:
+        out.copy_((scaled @ centred.mT).softmax(-1) @ values)
 
 
 def make_lean(network: Any) -> nn.Module:

@@ -26,7 +26,7 @@ from embedstore.views import WHOLE_IMAGE
 
 MAX_CPU_LANES = 8  # more would queue for the interpreter lock
 LANES_PER_GPU = 2
-CPU_BATCH = 16  # small enough to stay in cache, large enough to pay for reading the weights
+CPU_BATCH = 32  # large enough to pay for reading the weights
 GPU_BATCH = 256
 
 _log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from sklearn.datasets import load_sample_images
 
 from embedstore import Store
-from embedstore.backbones import int8
+from embedstore.backbones import int8, lean_vit
 from embedstore.extraction import lanes, tasks
 from embedstore.images import device_decoding
 from embedstore.images.decoding import decode_image
@@ -115,3 +115,13 @@ def test_a_device_decoder_that_disagrees_is_not_used(tiny_vit, monkeypatch, capl
         cosines(Store("quick", device="cpu").embed("in", tiny_vit).vectors(), plain.vectors()).min() > 0.999
     )
     assert "the CPU decodes them" in caplog.text
+
+
+@pytest.mark.parametrize("sharpness", [0, 1, 300])
+def test_plain_attention_is_torch_s_even_where_exponentials_overflow(sharpness, monkeypatch):
+    monkeypatch.setattr(lean_vit, "_HAS_AMX", False)
+    torch.manual_seed(0)
+    keys, values = torch.randn(2, 3, 2, 20, 64).bfloat16()
+    queries = sharpness * keys / 8
+    expected = torch.nn.functional.scaled_dot_product_attention(queries.float(), keys.float(), values.float())
+    torch.testing.assert_close(lean_vit.attend(queries, keys, values).float(), expected, atol=0.03, rtol=0.01)
