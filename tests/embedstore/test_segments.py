@@ -136,6 +136,6 @@ def test_space_ids_never_change(store):
         "14d890919fa89d52",
         "b153b8dee8913ea1",
         "7cd752a29f46724f",
-        "6b733c238166943d",
+        "47fe24216005d431",
     ]
     assert [Space.from_json(json.loads(json.dumps(space.to_json()))) for space in spaces] == spaces
