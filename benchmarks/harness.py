@@ -7,10 +7,13 @@ import os
 import subprocess
 import sys
 import tarfile
+import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 
 from embedstore.backbones.catalogue import catalogue, preset_models
@@ -19,12 +22,6 @@ from embedstore.io import places
 from embedstore.sources.parts import IMAGE_SUFFIXES, suffix_of
 
 CLIP, DINO = (catalogue()[name] for name in preset_models())
-
-# A child's peak memory starts at its parent's, so a small process stands between.
-_MEASURE = """import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"""
 
 
 def timed(work):
@@ -37,20 +34,34 @@ def best_time(work, repeats=3):
 
 
 def run_command(folder, *arguments, store="store"):
-    """Seconds and peak megabytes of the whole command, run in `folder`."""
-    command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "cli", *map(str, arguments)]
+    """Seconds and peak megabytes of the whole command, run in `folder`.
+
+    Memory is the process's own, without the files that it maps, which the system can drop at any time.
+    """
     environment = os.environ | {"EMBEDSTORE_HOME": str(Path(folder, store))}
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if result.returncode:
-        raise SystemExit(result.stderr)
-    return tuple(map(float, result.stdout.split()))
+    command, start, peak = [sys.executable, "-m", "cli", *map(str, arguments)], time.perf_counter(), 0
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=log)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                memory = process.memory_info()
+                peak = max(peak, memory.rss - getattr(memory, "shared", 0))
+            time.sleep(0.02)
+        if process.returncode:
+            log.seek(0)
+            raise SystemExit(log.read())
+    return time.perf_counter() - start, peak / 1e6
+
+
+def image_files(folder):
+    return [Path(folder, path) for path, _ in places.walk(str(folder)) if suffix_of(path) in IMAGE_SUFFIXES]
 
 
 def photographs(count, data=None, size=None):
     """JPEGs that all differ: random crops of the images under `data`, or of scikit-learn's two."""
     rng = np.random.default_rng(0)
     if data:
-        originals = [Path(data, p) for p, _ in places.walk(str(data)) if suffix_of(p) in IMAGE_SUFFIXES]
+        originals = image_files(data)
     else:
         from sklearn.datasets import load_sample_images
 

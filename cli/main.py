@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from cli import discovery_commands, maintenance_commands, store_commands
+from cli import discovery_commands, maintenance_commands, retrieval_commands, store_commands
 from cli.terminal import complain
 from embedstore.errors import EmbedstoreError, InputError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(discovery_commands.app)
+app.add_typer(retrieval_commands.app)
 app.add_typer(store_commands.app)
 app.add_typer(maintenance_commands.app)
 

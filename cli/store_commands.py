@@ -144,7 +144,7 @@ def list_datasets(store_path: StorePath = None, as_json: Json = False) -> None:
                 d.version,
                 len(d),
                 ", ".join(s.name for s in d.spaces),
-                d.source or "imported",
+                _origin(d),
             ]
             for d in datasets
         ],
@@ -179,8 +179,7 @@ def info(
         )
     say(f"Store {store.address}, format version {store.format_version}")
     if dataset is not None:
-        origin = dataset.source or "an import"
-        say(f"Dataset {dataset.name}, version {dataset.version}: {len(dataset):,} rows from {origin}")
+        say(f"{dataset.name}, version {dataset.version}: {len(dataset):,} rows from {_origin(dataset)}")
         say(f"Columns: {', '.join(about['columns'])}")
     print_table(
         ["space", "id", "shape", "vectors in store", "segments", "size"],
@@ -212,6 +211,10 @@ def describe_counts(counts: dict[str, int]) -> str:
     return "{images:,} images, {failed:,} skipped; {computed:,} vectors computed, {cached:,} cached.".format(
         **counts
     )
+
+
+def _origin(dataset: "Dataset") -> str:
+    return dataset.source or (f"dataset:{dataset.selected_from}" if dataset.selected_from else "an import")
 
 
 def _about(dataset: "Dataset") -> dict[str, Any]:

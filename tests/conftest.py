@@ -13,6 +13,7 @@ import timm
 import torch
 from hypothesis import settings
 from PIL import Image
+from playwright.sync_api import sync_playwright
 from safetensors.torch import save_file
 
 from cli.main import main
@@ -154,3 +155,11 @@ def sample_images(tmp_path_factory):
         return folder / name
 
     return unpack
+
+
+@pytest.fixture
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

@@ -108,8 +108,8 @@ def _joinable(layout: Layout, name: str, space: Space, keys: Keys) -> Dataset | 
     earlier = find_dataset(layout, name)
     if earlier is None:
         return None
-    if earlier.source:
-        raise InputError(f"The dataset '{name}' holds the images of {earlier.source}; choose another --name.")
+    if origin := earlier.source or earlier.selected_from:
+        raise InputError(f"The dataset '{name}' holds the images of {origin}; choose another --name.")
     if earlier.complete and len(earlier) != len(keys):
         raise InputError(
             f"The dataset '{name}' holds {len(earlier):,} rows, not {len(keys):,}; choose another --name."

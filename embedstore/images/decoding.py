@@ -1,6 +1,7 @@
 """Bytes to upright sRGB pixels, as a person sees the image in a viewer."""
 
 import io
+import math
 import threading
 import warnings
 from functools import lru_cache
@@ -72,6 +73,11 @@ def decode_image(data: bytes, *, enough: int | None = None) -> Image.Image:
 def format_of(data: bytes) -> str:
     """A file suffix for an image that is known to decode."""
     return str(Image.open(io.BytesIO(data), formats=_FORMATS).format).lower().replace("jpeg2000", "jp2")
+
+
+def pixel_count(data: bytes) -> int:
+    """Of an image that is known to decode, at its full size."""
+    return math.prod(Image.open(io.BytesIO(data), formats=_FORMATS).size)
 
 
 def _as_seen(image: Image.Image) -> Image.Image:

@@ -36,7 +36,7 @@ def join(root: str, path: str) -> str:
     """`path` is relative to `root`, or an address itself. An empty one means `root`."""
     if not path or is_url(path):
         return path or root
-    if is_url(root):
+    if is_url(root) and not os.path.isabs(path):  # noqa: PTH117
         return f"{root}/{quote(path) if is_web(root) else path}"
     return os.path.join(root, path)  # noqa: PTH118
 

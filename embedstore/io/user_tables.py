@@ -91,6 +91,30 @@ def read_rows(path: Path, is_first: Callable[[Row], bool], *, skip_titles: bool 
     return list(text_rows(str(path), read_text(path), is_first, skip_titles=skip_titles))
 
 
+def read_column(path: Path, title: str, other_titles: set[str]) -> list[str]:
+    """The entries of a table's column of that title, or else the lines of the file."""
+    titles = {title, *other_titles}
+    rows = read_rows(path, lambda row: bool(titles.intersection(row.headings)))
+    if rows and len(rows[0].cells) == 1 and rows[0].place != read_rows(path, lambda row: True)[0].place:
+        raise InputError(
+            f"'{rows[0].cells[0]}' in {rows[0].place} could be a {title} or a header; "
+            f"make the first line: {title}"
+        )
+    if rows:
+        headings = rows[0].headings
+        column = headings.index(title if title in headings else next(h for h in headings if h in titles))
+        alone = len(headings) == 1  # then a comma is part of an entry
+        entries = [", ".join(filter(None, row.cells)) if alone else row.cell(column) for row in rows[1:]]
+    elif path.suffix.lower() in (".csv", ".tsv", ".parquet", ".pq"):
+        rows = read_rows(path, lambda row: True)
+        if path.suffix.lower().startswith(".p") or any(sum(map(bool, row.cells)) > 1 for row in rows):
+            raise InputError(f"No column of {path} is clearly the one to read; call that column '{title}'.")
+        entries = ["".join(row.cells).strip(";|\t") for row in rows]
+    else:
+        entries = read_text(path).splitlines()
+    return list(filter(None, map(class_name, entries)))
+
+
 def text_rows(
     name: str, text: str, is_first: Callable[[Row], bool], *, skip_titles: bool = True
 ) -> Iterator[Row]:

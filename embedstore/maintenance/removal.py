@@ -16,6 +16,7 @@ from embedstore.store.checksums import check_file
 from embedstore.store.datasets import (
     all_versions,
     find_dataset,
+    indexes_name,
     kept_versions,
     latest_datasets,
     latest_name,
@@ -34,6 +35,7 @@ def remove_dataset(layout: Layout, name: str) -> None:
     found, shelf = all_versions(layout, name), layout.shelf
     for source in {dataset.source for dataset in found if dataset.source}:
         shelf.delete(scans_folder(source))  # first, as a full disk needs room for the note
+    shelf.delete(indexes_name(name))
     files = {d.file_name(role): {"role": role, **file} for d in found for role, file in d.files.items()}
     layout.write_record(f"removals/{secrets.token_hex(8)}.json", {"files": files})
     shelf.delete(latest_name(name))
@@ -63,6 +65,7 @@ def remove_space(layout: Layout, space: Space) -> None:
                 f"'{space.name}' is the only space of '{dataset.name}'; remove that dataset first."
             )
     for name in (dataset.name for dataset in users):
+        layout.shelf.delete(f"{indexes_name(name)}/{space.id}")
         while (latest := find_dataset(layout, name)) is not None and space in latest.spaces:
             spaces = tuple(other for other in latest.spaces if other != space)
             imports = {other.id: latest.imports[other.id] for other in spaces if other.id in latest.imports}

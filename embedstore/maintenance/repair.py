@@ -11,8 +11,7 @@ from embedstore.errors import DamagedStoreError
 from embedstore.maintenance.verify import Fault, Inspection, Verification
 from embedstore.progress import OnProgress
 from embedstore.spaces import Space
-from embedstore.store.datasets import Dataset, find_dataset, latest_name, version_name
-from embedstore.store.keys import Keys, items_from_arrow
+from embedstore.store.datasets import Dataset, find_dataset, keys_of, latest_name, version_name
 from embedstore.store.layout import Layout
 from embedstore.store.publishing import drafted, publish_draft
 from embedstore.store.segments import Commit, SpaceFolder, space_folders, space_record
@@ -67,7 +66,7 @@ class _Mender:
         """Adds a version without the rows that lack vectors. It is incomplete, so its next use fills it."""
         dataset = fault.dataset
         assert dataset is not None
-        if dataset.source is None and not self._drop_imported:
+        if dataset.is_imported and not self._drop_imported:
             return None
         with drafted(dataset.schema, self._rows_with_vectors(dataset), dataset.failures) as draft:
             after = publish_draft(
@@ -79,14 +78,15 @@ class _Mender:
                 root=dataset.root,
                 spaces=dataset.spaces,
                 complete=False,
+                selected_from=dataset.selected_from,
             )
-        cure = "its next use computes them again" if dataset.source else "import their file again"
+        cure = "its next use computes them again" if dataset.source else "import or retrieve them again"
         return None if after is None else f"'{dataset.name}' lost {len(dataset) - len(after):,} rows; {cure}."
 
     def _rows_with_vectors(self, dataset: Dataset) -> Iterator[pa.Table]:
         snapshots = [Snapshot(SpaceFolder(self._layout, space)) for space in dataset.spaces]
         for block in dataset.blocks():
-            keys = Keys.of(items_from_arrow(block["hash"]))
+            keys = keys_of(block)
             yield block.filter(np.all([snapshot.holds(keys) for snapshot in snapshots], axis=0))
 
     def _retire(self, folder: SpaceFolder, commit: Commit) -> str | None:
@@ -121,7 +121,7 @@ class _Mender:
     def _drop_version(self, file: str, dataset: Dataset | None) -> str | None:
         """Only its table joins an import's keys to its vectors, and a damaged record may be an import's."""
         name = file.split("/")[1]
-        may_be_imported = self._may_be_imported(name) if dataset is None else dataset.source is None
+        may_be_imported = self._may_be_imported(name) if dataset is None else dataset.is_imported
         if may_be_imported and not self._drop_imported:
             return None
         self._layout.shelf.delete(latest_name(name))

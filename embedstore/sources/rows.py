@@ -23,7 +23,7 @@ SCAN_COLUMNS = ("stamp", "failure")
 BLOCK_ROWS = 4096
 
 _CAPTION_HEADINGS = [{"caption"}, {"text", "txt"}]
-_RESERVED = {*SCHEMA.names, *SCAN_COLUMNS, "embedding"}
+_RESERVED = {*SCHEMA.names, *SCAN_COLUMNS, "embedding", "view"}
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
 
 

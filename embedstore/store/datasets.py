@@ -10,8 +10,12 @@ from typing import Any, TypedDict
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
 
 from embedstore.errors import InputError
+from embedstore.images.decoding import decode_image
+from embedstore.images.preprocessing import replay
+from embedstore.io import places
 from embedstore.io.files import content_id
 from embedstore.sources.fetching import FETCHED_COLUMNS, Fetcher
 from embedstore.sources.rows import Failure
@@ -65,10 +69,15 @@ class Dataset:
     fingerprint: str = field(repr=False)  # of the keys and hashes, in order
     imports: dict[str, str] = field(repr=False)  # the checksum of each imported array, by space id
     files: dict[str, TableFile] = field(repr=False)  # `rows`, and `failures` if there are any
+    selected_from: str | None = None  # the dataset that a transfer set was drawn from; it has no `source`
     counts: EmbedCounts | None = None
 
     def __len__(self) -> int:
         return self.rows
+
+    @property
+    def is_imported(self) -> bool:
+        return any(space.backbone is None for space in self.spaces)
 
     @cached_property
     def table(self) -> pa.Table:
@@ -134,39 +143,65 @@ class Dataset:
         return snapshot.vectors(self.vector_keys(view), checked=checked)
 
     def vector_keys(self, view: View = WHOLE_IMAGE) -> Keys:
-        return Keys.of(items_from_arrow(self.column("hash")), view.id)
+        """The rows of a transfer set may be crops, each with its own view."""
+        if "view" not in self.schema.names:
+            return Keys.of(items_from_arrow(self.column("hash")), view.id)
+        if view != WHOLE_IMAGE:
+            raise InputError(f"The rows of '{self.name}' are crops already; ask for no view.")
+        return keys_of(pa.table({name: self.column(name) for name in ("hash", "view")}))
 
     def count_missing(self, space: Space) -> int:
         snapshot = Snapshot(SpaceFolder(self.layout, space))
-        return sum(int((~snapshot.holds(Keys.of(items))).sum()) for items in self.item_blocks())
+        blocks = self.blocks([name for name in ("hash", "view") if name in self.schema.names])
+        return sum(int((~snapshot.holds(keys_of(block))).sum()) for block in blocks)
+
+    def view(self, row: int) -> View:
+        box = self.column("box")[row].as_py() if "view" in self.schema.names else None
+        return WHOLE_IMAGE if box is None else View(tuple(box))
+
+    def image(self, row: int, *, enough: int | None = None) -> Image.Image:
+        """The pixels that the row stands for. They may be scaled down to about `enough` a side."""
+        view = self.view(row)
+        return replay(
+            decode_image(self.image_bytes(row), enough=enough and int(enough / view.shorter_side)), view
+        )
 
     def image_bytes(self, image: int | str) -> bytes:
         """The very bytes that were embedded, by row number or by key, or UnreadableImageError."""
         return self._fetcher.fetch(self._location(image))
 
     def image_file(self, image: int | str) -> str | None:
-        """The address of the image's own file. None if it lies inside another."""
+        """The address of the image's own file. None if it lies inside another, or the row is a crop."""
         location = self._location(image)
-        return self._fetcher.address(location) if location["offset"] is None else None
+        is_whole = location["offset"] is None and self.view(self.row_of(image)) == WHOLE_IMAGE
+        return self._fetcher.address(location) if is_whole else None
+
+    def row_of(self, image: int | str) -> int:
+        row = self.column("key").index(image).as_py() if isinstance(image, str) else image
+        if isinstance(image, str) and row < 0:
+            raise InputError(f"The dataset '{self.name}' has no image with the key '{image}'.")
+        return row
 
     def file_name(self, role: str) -> str:
         return f"datasets/{self.name}/{self.files[role]['name']}"
 
     def to_json(self) -> dict[str, Any]:
-        names = ("rows", "source", "root", "complete", "fingerprint", "imports", "files")
+        names = ("rows", "source", "root", "complete", "fingerprint", "imports", "files", "selected_from")
         return {name: getattr(self, name) for name in names} | {"spaces": [s.to_json() for s in self.spaces]}
 
     def _location(self, image: int | str) -> dict[str, Any]:
-        row = self.column("key").index(image).as_py() if isinstance(image, str) else image
-        if isinstance(image, str) and row < 0:
-            raise InputError(f"The dataset '{self.name}' has no image with the key '{image}'.")
+        row = self.row_of(image)
         return {name: self.column(name)[row].as_py() for name in FETCHED_COLUMNS}
 
     @cached_property
     def _fetcher(self) -> Fetcher:
         if self.root is None:
             raise InputError(f"The dataset '{self.name}' was imported as vectors and has no images.")
-        return Fetcher(self.root)
+        # A transfer set follows its gallery to where that is now, once its own root is gone.
+        parent = (
+            self.selected_from and places.is_gone(self.root) and find_dataset(self.layout, self.selected_from)
+        )
+        return Fetcher((parent and parent.root) or self.root)
 
     @cached_property
     def _columns(self) -> dict[str, pa.ChunkedArray]:
@@ -186,6 +221,11 @@ class Dataset:
             raise damage(shelf, name, "is missing") from None
 
 
+def keys_of(rows: pa.Table) -> Keys:
+    items = items_from_arrow(rows["hash"])
+    return Keys(items, rows["view"].to_numpy()) if "view" in rows.column_names else Keys.of(items)
+
+
 def check_name(name: str) -> str:
     if name != as_name(name):
         raise InputError(
@@ -201,6 +241,11 @@ def as_name(text: str) -> str:
 
 def version_name(name: str, version: int) -> str:
     return f"datasets/{name}/{version:08d}.json"
+
+
+def indexes_name(name: str) -> str:
+    """The folder of what can be built again from the dataset, with one folder in it for each space."""
+    return f"indexes/{name}"
 
 
 def latest_name(name: str) -> str:

@@ -105,6 +105,14 @@ class ItemSet:
         return found
 
 
+def first_equal(wanted: Keys, held: Keys) -> np.ndarray:
+    """For each of `wanted`, the first row of `held` with that key, or -1."""
+    packed = np.vstack([np.column_stack([keys.items, keys.views]) for keys in (held, wanted)])
+    _, firsts, kinds = np.unique(packed.view("V40")[:, 0], return_index=True, return_inverse=True)
+    rows = firsts[kinds[len(held) :]]
+    return np.where(rows < len(held), rows, -1)
+
+
 def _equal_pairs(needles: np.ndarray, sorted_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every (i, j) with needles[i] == sorted_values[j]."""
     starts = np.searchsorted(sorted_values, needles)

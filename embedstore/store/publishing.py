@@ -78,6 +78,7 @@ def publish_draft(
     spaces: Sequence[Space],
     complete: bool = True,
     imports: dict[str, str] | None = None,
+    selected_from: str | None = None,
 ) -> Dataset | None:
     """Like `publish`. A table that `after` has already is not stored again."""
     files: dict[str, TableFile] = {}
@@ -104,6 +105,7 @@ def publish_draft(
         draft.fingerprint,
         imports or {},
         files,
+        selected_from,
     )
     published = publish(dataset, after)
     for unused in stored if published is None else ():
@@ -121,7 +123,7 @@ def publish(dataset: Dataset, after: Dataset | None) -> Dataset | None:
     version = 1 if after is None else after.version + 1
     if not dataset.layout.write_record(version_name(dataset.name, version), dataset.to_json()):
         return None
-    note = {"version": version, "imported": dataset.source is None}
+    note = {"version": version, "imported": dataset.is_imported}
     dataset.layout.write_record(latest_name(dataset.name), note, replace=True)
     return replace(dataset, version=version)
 

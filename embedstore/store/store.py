@@ -15,6 +15,7 @@ from embedstore.exchange.importing import import_vectors
 from embedstore.extraction.embedding import Embedding
 from embedstore.extraction.job import Job, Outcome, Work
 from embedstore.extraction.shares import Shard
+from embedstore.extraction.singles import embed_images
 from embedstore.extraction.spreading import run_on_cluster
 from embedstore.extraction.tasks import Target
 from embedstore.extraction.texts import embed_texts
@@ -28,6 +29,7 @@ from embedstore.maintenance.repair import repair as repair_store
 from embedstore.maintenance.tidying import Tidying, lease, tidy
 from embedstore.maintenance.verify import Inspection, Verification
 from embedstore.progress import OnProgress, ignore_progress
+from embedstore.sources.parts import MAX_FILE_BYTES
 from embedstore.sources.rows import Failure
 from embedstore.spaces import FAST_SUFFIX, Space
 from embedstore.store.datasets import Dataset, find_dataset, latest_datasets
@@ -39,7 +41,7 @@ from embedstore.store.naming import (
     name_for_source,
     source_is_gone,
 )
-from embedstore.store.segments import space_folders
+from embedstore.store.segments import SpaceFolder, space_folders
 from embedstore.views import WHOLE_IMAGE, View
 
 Model = str | Path | Space
@@ -111,12 +113,7 @@ class Store:
         if shard is not None and self.ray:
             raise InputError("--shard and --ray both divide the work; give only one.")
         part, address = Shard.parse(shard), places.absolute(source)
-        spaces = self.spaces_of(_as_list(models) or preset_models())
-        for space in spaces:
-            if space.backbone is None:
-                raise InputError(
-                    f"'{space.name}' was imported and cannot embed images; import their vectors too."
-                )
+        spaces = list(map(_computable, self.spaces_of(_as_list(models) or preset_models())))
         for view in views:
             self.layout.write_record(f"views/{view.id:016x}.json", view.to_json())
         targets = [Target(space, view) for space in spaces for view in dict.fromkeys([WHOLE_IMAGE, *views])]
@@ -151,6 +148,18 @@ class Store:
         return embed_texts(
             self.layout, texts, resolve_model(model, self.layout), self.device, self.on_progress
         )
+
+    def embed_images(self, files: Sequence[str | Path], model: Model) -> np.ndarray:
+        """One row for each of a few image files, which need belong to no dataset. They are cached too."""
+        space = _computable(resolve_model(model, self.layout))
+        try:
+            images = {str(file): places.read(places.absolute(file), MAX_FILE_BYTES) for file in files}
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+        vectors = dict(
+            zip(images, embed_images(SpaceFolder(self.layout, space), images, self.device), strict=True)
+        )
+        return np.array([vectors[str(file)] for file in files])
 
     def import_vectors(
         self, file: str | Path, *, name: str, space: str, column: str | None = None
@@ -251,6 +260,12 @@ class Store:
             problem = "More than one space is" if named else "No space is"
             raise InputError(f"{problem} called '{model}'; give its id, from `embedstore info`.")
         return named[0]
+
+
+def _computable(space: Space) -> Space:
+    if space.backbone is None:
+        raise InputError(f"'{space.name}' was imported and cannot embed images; import their vectors too.")
+    return space
 
 
 def _as_list(models: Model | Sequence[Model] | None) -> list[Model]:

@@ -2,22 +2,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pytest
-from playwright.sync_api import sync_playwright
 from sklearn.datasets import make_blobs
 
 from turtle_engine import discover
 from turtle_engine.report import charts, page
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;"
-
-
-@pytest.fixture
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 def test_the_report_shows_everything_offline_and_names_stay_text(browser, photos, paint, tiny_vit):

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jinja2
 import numpy as np
 
 from embedstore import Dataset
 from embedstore.arrays import Rows
+from embedstore.reports.pages import render
+from embedstore.reports.thumbnails import thumbnails
 from turtle_engine.report.charts import confusion, k_curve, scatter_map
-from turtle_engine.report.thumbnails import thumbnails
 from turtle_engine.runs.members import Members
 from turtle_engine.runs.run import Cluster, Run
 from turtle_engine.runs.scoring import Truth
@@ -53,15 +53,10 @@ def render_report(findings: Findings) -> str:
     keys = findings.dataset.column("key")
     scatter = scatter_map(findings.spaces, labels, run.settings["seed"])
 
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__ or ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format, "colour": _colour}
-    return templates.get_template("report.html.jinja").render(
+    return render(
+        __package__ or "",
+        "report.html.jinja",
+        {"colour": _colour},
         run=run,
         listed=by_size[:MAX_LISTED_CLUSTERS],
         cards=cards,

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from safetensors.numpy import save
 
 from embedstore import Dataset, InputError, Progress, Store
+from embedstore.backbones.vocabulary import built_in_vocabulary
 from embedstore.devices import resolve_device
 from embedstore.io.files import content_id, user_path
 from embedstore.io.outputs import check_output_folder, output_folder
@@ -24,7 +25,7 @@ from turtle_engine.report.page import Findings, render_report
 from turtle_engine.runs import run as files
 from turtle_engine.runs.label_files import read_labels
 from turtle_engine.runs.members import Members, describe_members
-from turtle_engine.runs.naming import built_in_vocabulary, name_vectors, read_names, suggest_names, text_space
+from turtle_engine.runs.naming import name_vectors, read_names, suggest_names, text_space
 from turtle_engine.runs.run import Cluster, Run
 from turtle_engine.runs.scoring import Truth
 

@@ -1,7 +1,6 @@
 """Suggesting a name for each cluster with CLIP's text tower."""
 
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 from embedstore import InputError, Space, Store
 from embedstore.arrays import unit_length
-from embedstore.io.user_tables import Row, class_name, read_rows, read_text
+from embedstore.io.user_tables import read_column
 
 PROMPTS = (
     "a photo of a {}.",
@@ -22,42 +21,11 @@ PROMPTS = (
 # Beyond this many names one prompt serves, as each costs a pass through the text tower.
 ALL_PROMPTS_UP_TO = 300
 MAX_NAMES = 50_000
-NAME_HEADINGS = {"name", "names", "label", "labels", "class", "classes", "classname", "category"}
-
-
-def built_in_vocabulary() -> list[str]:
-    lines = (files(__package__) / "vocabulary.txt").read_text(encoding="utf-8").splitlines()
-    return [
-        word for line in lines if line and not line.startswith("#") for word in line.rstrip(",").split(", ")
-    ]
+NAME_HEADINGS = {"names", "label", "labels", "class", "classes", "classname", "category"}
 
 
 def read_names(path: Path) -> list[str]:
-    """A table with a `name` column, or one name a line."""
-
-    def is_header(row: Row) -> bool:
-        return bool(NAME_HEADINGS.intersection(row.headings))
-
-    rows = read_rows(path, is_header)
-    if rows and len(rows[0].cells) == 1 and rows[0].place != read_rows(path, lambda row: True)[0].place:
-        raise InputError(
-            f"'{rows[0].cells[0]}' in {rows[0].place} could be a name or a header; make the first line: name"
-        )
-    if rows:
-        headings = rows[0].headings
-        column = headings.index(
-            "name" if "name" in headings else next(h for h in headings if h in NAME_HEADINGS)
-        )
-        alone = len(headings) == 1  # then a comma is part of a name
-        names = [", ".join(filter(None, row.cells)) if alone else row.cell(column) for row in rows[1:]]
-    elif path.suffix.lower() in (".csv", ".tsv", ".parquet", ".pq"):
-        rows = read_rows(path, lambda row: True)
-        if path.suffix.lower().startswith(".p") or any(sum(map(bool, row.cells)) > 1 for row in rows):
-            raise InputError(f"No column of {path} is clearly the names; call that column 'name'.")
-        names = ["".join(row.cells).strip(";|\t") for row in rows]
-    else:
-        names = read_text(path).splitlines()
-    names = list(dict.fromkeys(filter(None, map(class_name, names))))
+    names = list(dict.fromkeys(read_column(path, "name", NAME_HEADINGS)))
     if not 2 <= len(names) <= MAX_NAMES:
         raise InputError(
             f"{path} holds {len(names):,} names; give from 2 to {MAX_NAMES:,}, one on each line."

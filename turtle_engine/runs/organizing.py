@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from embedstore import InputError, Progress, Store
-from embedstore.images.decoding import UnreadableImageError, format_of
+from embedstore.exchange.image_files import as_file
+from embedstore.images.decoding import UnreadableImageError
 from embedstore.io import places
 from embedstore.io.files import user_path
 from embedstore.io.outputs import check_output_folder, output_folder
 from embedstore.io.remote import is_url
-from embedstore.sources.parts import IMAGE_SUFFIXES
 from embedstore.sources.rows import Failure
 from embedstore.store.datasets import as_name
 from turtle_engine.runs.run import Run
@@ -37,7 +37,7 @@ def organize(
         raise InputError(
             f"The dataset '{dataset.name}' was imported as vectors and has no images to organize."
         )
-    if places.is_gone(dataset.root):
+    if dataset.source and places.is_gone(dataset.root):
         raise InputError(
             f"{dataset.root} is gone; if it moved, run `embedstore relocate {dataset.name} NEW`."
         )
@@ -63,7 +63,7 @@ def organize(
     with output_folder(out, OUTPUT_KIND) as staging:
         for row, cluster in enumerate(run.clusters_of(dataset)):
             try:
-                data = dataset.image_bytes(row)
+                name, data = as_file(dataset, row)
             except UnreadableImageError as error:
                 skipped.append(Failure(dataset.keys[row], str(error)))
                 continue
@@ -72,7 +72,7 @@ def organize(
             if original and original.resolve().is_relative_to(home):
                 raise InputError(f"{original} is a link into {out}; choose another --out.")
             copies.pop(dataset.column("hash")[row].as_py().hex(), None)
-            name = original.name if original else _file_name(dataset.keys[row], data)
+            name = original.name if original else name
             target = staging / _free_name(Path(folders[cluster], name), row, taken)
             target.parent.mkdir(exist_ok=True)
             if copy or original is None:
@@ -90,14 +90,6 @@ def organize(
                 f"None of the images in {dataset.source} is as the run saw it; run `discover` again."
             )
     return Organized(sizes, skipped)
-
-
-def _file_name(key: str, data: bytes) -> str:
-    """For an image from an archive, a table or a URL, whose key may be no file name at all."""
-    stem, _, suffix = key.rpartition("/")[2].rpartition(".")
-    if suffix.lower() not in IMAGE_SUFFIXES:
-        stem, suffix = stem or suffix, format_of(data)
-    return f"{as_name(stem)}.{suffix}"
 
 
 def _free_name(path: Path, row: int, taken: set[str]) -> Path:

@@ -2,14 +2,13 @@
 
 import base64
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from PIL import Image
 
 from embedstore import Dataset, InputError
-from embedstore.images.decoding import decode_image
 from embedstore.parallel import usable_cores
 
 SIDE = 112
@@ -17,15 +16,16 @@ QUALITY = 70
 
 
 def thumbnails(dataset: Dataset, rows: Iterable[int]) -> dict[int, str | None]:
-    """None for a row that has no image, or whose file has changed or gone."""
     distinct = sorted(set(rows))  # in order, each row group of a Parquet source is read once
     with ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
-        return dict(zip(distinct, pool.map(partial(_thumbnail, dataset), distinct), strict=True))
+        made = pool.map(lambda row: thumbnail(partial(dataset.image, row, enough=SIDE)), distinct)
+        return dict(zip(distinct, made, strict=True))
 
 
-def _thumbnail(dataset: Dataset, row: int) -> str | None:
+def thumbnail(load: Callable[[], Image.Image]) -> str | None:
+    """None where there is no image, or its file has changed or gone."""
     try:
-        image = decode_image(dataset.image_bytes(row), enough=SIDE)
+        image = load()
     except InputError:
         return None
     side = min(image.size)

@@ -1,0 +1,24 @@
+"""Search, duplicates and transfer sets, from cached vectors."""
+
+from typing import TYPE_CHECKING
+
+from embedstore.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from retrieval.duplicates.dedup import dedup
+    from retrieval.exact import exact_search
+    from retrieval.indexes.building import build_index
+    from retrieval.searching import Searcher, search
+    from retrieval.transfer.transfer_set import transfer_set
+
+__all__ = ["Searcher", "build_index", "dedup", "exact_search", "search", "transfer_set"]
+
+__getattr__ = lazy_exports(
+    __name__,
+    Searcher="searching",
+    build_index="indexes.building",
+    dedup="duplicates.dedup",
+    exact_search="exact",
+    search="searching",
+    transfer_set="transfer.transfer_set",
+)

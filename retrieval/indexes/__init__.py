@@ -1,0 +1,1 @@
+"""FAISS indexes: choosing, building, tuning and using them."""

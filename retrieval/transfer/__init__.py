@@ -1,0 +1,1 @@
+"""Transfer sets: the part of a gallery that resembles a task."""
