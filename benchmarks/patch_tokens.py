@@ -22,10 +22,10 @@ def tokens_network(space):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", type=Path, nargs="+", help="folders, each of which gives an equal share")
+    parser.add_argument("images", type=Path, nargs="+", help="folders, each of which gives up to 1,200")
     parser.add_argument("--out", required=True)
     options, rng, device = parser.parse_args(), np.random.default_rng(0), resolve_device()
-    files = [file for folder in options.images for file in rng.permutation(image_files(folder))[:1000]][:4000]
+    files = [file for folder in options.images for file in rng.permutation(image_files(folder))[:1200]][:4000]
     space = DINO.space(DINO.revision)
     recipe = space.network.preprocessing
     encode = TunedEncoder(lambda: tokens_network(space), recipe, device, fastest_dtype(device), 32)

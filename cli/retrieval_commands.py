@@ -131,7 +131,7 @@ def dedup(
         str | None, Option(metavar="DATA", help="List the images of DATA that are in this too.")
     ] = None,
     threshold: Annotated[
-        float | None, Option(show_default="0.6, or 0.98 by vectors only", help="The least cosine of a copy.")
+        float | None, Option(show_default="0.6, or 0.95 by vectors only", help="The least cosine of a copy.")
     ] = None,
     vectors_only: Annotated[
         bool, Option("--vectors-only", help="Read no image: quicker, and less sure.")

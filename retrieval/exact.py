@@ -105,7 +105,7 @@ class _Best:
             self._merge(slice(None), scores, start + rows)
             return
         queries, rows = pairs
-        scores = torch.linalg.vecdot(self.queries[queries], block[rows])
+        scores = self.queries.index_select(0, queries).mul_(block.index_select(0, rows)).sum(1)
         better = (scores > self.scores[queries, -1]).nonzero()[:, 0]
         if len(better):
             better = better[queries[better].argsort(stable=True)]

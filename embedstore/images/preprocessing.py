@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image, ImageOps
 
+from embedstore.images.decoding import decode_image
 from embedstore.spaces import Preprocessing
 from embedstore.views import WHOLE_IMAGE, View
 
@@ -16,6 +17,10 @@ def replay(image: Image.Image, view: View) -> Image.Image:
     left, top = min(left, image.width - 1), min(top, image.height - 1)
     crop = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
     return ImageOps.mirror(crop) if view.mirror else crop
+
+
+def decode_view(data: bytes, view: View, enough: int | None) -> Image.Image:
+    return replay(decode_image(data, enough=enough and int(enough / view.shorter_side)), view)
 
 
 def preprocess(image: Image.Image, recipe: Preprocessing) -> np.ndarray:

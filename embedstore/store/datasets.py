@@ -13,8 +13,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from embedstore.errors import InputError
-from embedstore.images.decoding import decode_image
-from embedstore.images.preprocessing import replay
+from embedstore.images.preprocessing import decode_view
 from embedstore.io import places
 from embedstore.io.files import content_id
 from embedstore.sources.fetching import FETCHED_COLUMNS, Fetcher
@@ -161,10 +160,7 @@ class Dataset:
 
     def image(self, row: int, *, enough: int | None = None) -> Image.Image:
         """The pixels that the row stands for. They may be scaled down to about `enough` a side."""
-        view = self.view(row)
-        return replay(
-            decode_image(self.image_bytes(row), enough=enough and int(enough / view.shorter_side)), view
-        )
+        return decode_view(self.image_bytes(row), self.view(row), enough)
 
     def image_bytes(self, image: int | str) -> bytes:
         """The very bytes that were embedded, by row number or by key, or UnreadableImageError."""

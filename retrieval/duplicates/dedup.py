@@ -1,6 +1,7 @@
 """Finding the copies within a dataset, or those that it shares with another."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,17 @@ from embedstore.arrays import Rows, unit_length
 from embedstore.io.files import user_path
 from embedstore.io.outputs import check_output_folder, output_folder
 from embedstore.io.tables import write_csv
-from embedstore.progress import ignore_progress
 from embedstore.sources.rows import Failure
 from embedstore.store.keys import first_equal
 from embedstore.store.store import Data, Model
 from retrieval.duplicates.groups import cliques
-from retrieval.duplicates.judges import Quality, Sketches, same_pixels
-from retrieval.duplicates.pairs import Pairs, Subset, pairs_between, pairs_within
+from retrieval.duplicates.pairs import Pairs, Subset, joined, pairs_between, pairs_within
 from retrieval.duplicates.report import duplicates_sheet
+from retrieval.duplicates.sketches import Sketches, same_pixels
 
 # Cosines above which a pair is a copy, and above which its pixels are worth a look.
-BY_VECTORS, WORTH_A_LOOK = 0.98, 0.6
+BY_VECTORS, WORTH_A_LOOK = 0.95, 0.6
+LIKE_LAYOUT = 0.9
 PARTNERS = 8
 WITNESSES = 8  # members of a group whose pixels a newcomer must match
 OUTPUT_KIND = "duplicates"
@@ -77,7 +78,10 @@ def dedup(
         *table.select(["group", "key", "copy_of"]).to_pydict().values(), strict=True
     ):
         groups.setdefault(group, [original]).append(key)
-    method = f"{dataset.space().name}, cosine above {finder.threshold}" + ", then pixels" * by_pixels
+    method = (
+        f"{dataset.space().name}, cosine above {finder.threshold}"
+        + " or a like layout, then pixels" * by_pixels
+    )
     if out is not None:
         sheet = duplicates_sheet(dataset, None if against is None else other, copies, table, method)
         with output_folder(user_path(out), OUTPUT_KIND) as folder:
@@ -89,72 +93,71 @@ def dedup(
 
 
 class _Finder:
-    """Its results are pairs of a copy's row and its original's. Byte-for-byte copies are looked at once."""
+    """Its results are pairs of a copy's row and its original's. Byte-for-byte copies are looked at once.
+
+    Shrinking a small, plain image moves its vector far. So rows of a like layout are candidates too.
+    """
 
     def __init__(self, store: Store, dataset: Dataset, threshold: float, by_pixels: bool) -> None:
-        self.threshold, self._store, self._dataset, self._by_pixels = threshold, store, dataset, by_pixels
-        self._vectors, self._sketches = dataset.vectors(), [Sketches(dataset, store.on_progress)]
+        self.threshold, self._dataset, self._vectors = threshold, dataset, dataset.vectors()
+        self._device, self._progress = store.device, store.on_progress
         self._first_copy = first_equal(dataset.vector_keys(), dataset.vector_keys())
         self._distinct = np.flatnonzero(self._first_copy == np.arange(len(dataset)))
-
-    @property
-    def skipped(self) -> list[Failure]:
-        return [failure for sketches in self._sketches for failure in sketches.skipped]
+        self._sketches = Sketches(dataset, self._distinct, self._progress) if by_pixels else None
+        self.skipped = [] if self._sketches is None else list(self._sketches.skipped)
 
     def within(self) -> Pairs:
-        store, distinct, sketches = self._store, self._distinct, self._sketches[0]
-        close = pairs_within(
-            Subset(self._vectors, distinct), self.threshold, PARTNERS, store.device, store.on_progress
-        )
-        pairs, ranking = (
-            Pairs(distinct[close.first], distinct[close.second], close.scores),
+        def close(rows: Rows, above: float) -> Pairs:
+            pairs = pairs_within(Subset(rows, self._distinct), above, PARTNERS, self._device, self._progress)
+            return Pairs(self._distinct[pairs.first], self._distinct[pairs.second], pairs.scores)
+
+        pairs, sketches, keeper = (
+            close(self._vectors, self.threshold),
+            self._sketches,
             np.arange(len(self._dataset)),
         )
-        if self._by_pixels:
-            pairs = pairs.where(same_pixels(sketches, pairs.first, sketches, pairs.second, store.on_progress))
-            quality = np.zeros((len(ranking), len(Quality._fields)), np.int64)
-            quality[list(sketches.quality)] = np.reshape(
-                list(sketches.quality.values()), (-1, quality.shape[1])
+        if sketches is None:
+            groups = cliques(pairs, keeper.copy(), _Closeness(self._vectors, self.threshold))
+        else:
+            pairs = joined([pairs, close(sketches, LIKE_LAYOUT)])
+            pairs = pairs.where(same_pixels(sketches, sketches, pairs, self._progress))
+            groups = cliques(
+                pairs, np.lexsort((-sketches.bytes, -sketches.pixels)), partial(_has_their_pixels, sketches)
             )
-            ranking = np.lexsort(-quality.T[::-1])
-        keeper = np.arange(len(ranking))
-        for members in cliques(
-            pairs,
-            ranking,
-            self._has_their_pixels if self._by_pixels else _Closeness(self._vectors, self.threshold),
-        ):
+        for members in groups:
             keeper[members] = members[0]
         keeper = keeper[self._first_copy]
         rows = np.flatnonzero(keeper != np.arange(len(keeper)))
         return _scored(self._vectors, rows, self._vectors, keeper[rows])
 
     def shared_with(self, other: Dataset) -> Pairs:
-        store, theirs, original = (
-            self._store,
-            other.vectors(),
-            first_equal(self._dataset.vector_keys(), other.vector_keys()),
-        )
+        theirs, original = other.vectors(), first_equal(self._dataset.vector_keys(), other.vector_keys())
         unknown = self._distinct[original[self._distinct] < 0]
-        close = pairs_between(
-            Subset(self._vectors, unknown), theirs, self.threshold, PARTNERS, store.device, store.on_progress
-        )
-        if self._by_pixels:
-            self._sketches.append(Sketches(other, store.on_progress))
-            ours, others = self._sketches
-            close = close.where(
-                same_pixels(ours, unknown[close.first], others, close.second, store.on_progress)
+
+        def close(rows: Rows, others: Rows, above: float) -> Pairs:
+            pairs = pairs_between(
+                Subset(rows, unknown), others, above, PARTNERS, self._device, self._progress
             )
-        nearest = close.where(np.unique(close.first, return_index=True)[1])
-        original[unknown[nearest.first]] = nearest.second
+            return pairs._replace(first=unknown[pairs.first])
+
+        pairs = close(self._vectors, theirs, self.threshold)
+        if self._sketches is not None:
+            others = Sketches(other, np.arange(len(other)), self._progress)
+            self.skipped += others.skipped
+            pairs = joined([pairs, close(self._sketches, others, LIKE_LAYOUT)])
+            pairs = pairs.where(same_pixels(self._sketches, others, pairs, self._progress))
+        nearest = pairs.where(np.unique(pairs.first, return_index=True)[1])
+        original[nearest.first] = nearest.second
         original = original[self._first_copy]
         rows = np.flatnonzero(original >= 0)
         return _scored(self._vectors, rows, theirs, original[rows])
 
-    def _has_their_pixels(self, row: int, members: list[int]) -> bool:
-        sketches, witnesses = self._sketches[0], np.array(members[:WITNESSES])
-        return bool(
-            same_pixels(sketches, np.full_like(witnesses, row), sketches, witnesses, ignore_progress).all()
-        )
+
+def _has_their_pixels(sketches: Sketches, row: int, members: list[int]) -> bool:
+    witnesses = np.array(members[:WITNESSES])
+    return bool(
+        same_pixels(sketches, sketches, Pairs(np.full_like(witnesses, row), witnesses, witnesses)).all()
+    )
 
 
 class _Closeness:

@@ -1,6 +1,7 @@
 """Pairs of rows that lie close together, without comparing every row with every other."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,13 @@ class Pairs(NamedTuple):
         return Pairs(*(column[chosen] for column in self))
 
 
+def joined(parts: Sequence[Pairs]) -> Pairs:
+    """Each pair once, with the score that it had first."""
+    pairs = Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+    codes = pairs.first * (pairs.second.max(initial=0) + 1) + pairs.second
+    return pairs.where(np.sort(np.unique(codes, return_index=True)[1]))
+
+
 class Subset:
     """Some rows of a lazy array, which stay lazy."""
 
@@ -44,8 +52,7 @@ def pairs_within(
     """Each row with up to `k` others whose cosine is `above` that. A pair comes once, its lower row first."""
     found = pairs_between(vectors, vectors, above, k + 1, device, on_progress)
     low, high = np.minimum(found.first, found.second), np.maximum(found.first, found.second)
-    once = np.unique(low * len(vectors) + high, return_index=True)[1]
-    return Pairs(low, high, found.scores).where(once[(low != high)[once]])
+    return joined([Pairs(low, high, found.scores).where(low != high)])
 
 
 def pairs_between(

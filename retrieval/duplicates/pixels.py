@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 SIDE = 48
+LAYOUT_SIDE = 12
 BATCH = 256
 STEPS = ((12, 4), (24, 3), (48, 2))  # the sides at which to align, coarse to fine, and the steps at each
 MOST_STRETCH = 0.35
@@ -18,6 +19,12 @@ HOPELESS = 0.5  # images that correlate less, once roughly aligned, are not look
 
 def sketch(image: Image.Image) -> np.ndarray:
     return np.asarray(image.convert("L").resize((SIDE, SIDE), Image.Resampling.BICUBIC))
+
+
+def layouts(sketches: np.ndarray) -> np.ndarray:
+    """Vectors whose cosine is the correlation of the sketches' coarse shapes."""
+    coarse = F.avg_pool2d(torch.tensor(sketches).float()[:, None], SIDE // LAYOUT_SIDE).flatten(1)
+    return (coarse - coarse.mean(1, keepdim=True)).numpy()
 
 
 def likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ def test_look_alikes_are_no_copies_and_leaks_are_listed(cli, photos, tiny_vit, p
 
 
 def test_a_chain_is_not_a_group(store):
-    angles = np.radians([0, 8, 16, 24, 90])  # each is within 0.98 of the next, and not of the one after
+    angles = np.radians([0, 12, 25, 37, 90])  # each is within 0.95 of the next, and not of the one after
     imported(store, "chain", np.column_stack([np.cos(angles), np.sin(angles)]))
     assert dedup("chain").groups == [["0", "1"], ["2", "3"]]
 
