@@ -31,3 +31,11 @@ def test_reading_a_store_without_embedstore(store, photos, tiny_vit):
 def test_the_job_file():
     Path("jobs.toml").write_text(example("docs/runs.md", "toml"))
     assert len(read_jobs(Path("jobs.toml"))[0]) == 2 * (2 * 2 * 3 + 1)
+
+
+def test_the_searcher(photos):
+    for path in sorted(photos.rglob("*.png")):
+        if path.stem[1:] >= "03":
+            path.unlink()
+    exec(example("docs/retrieval.md"), names := {})
+    assert {key.partition("/")[0] for key in names["keys"]} == {"red"}

@@ -1,7 +1,7 @@
 """Whether two images show the same pixels. Vectors cannot tell that from a mere likeness.
 
-Each image is shrunk to a small grey square. One is stretched and shifted onto the other, as a crop would be,
-and then their fine detail is correlated.
+Each image is shrunk to a small square. One is stretched and shifted onto the other, as a crop would be. Then
+their fine detail must correlate, and their colours must agree everywhere: two pens on white share their edges.
 """
 
 import numpy as np
@@ -14,33 +14,57 @@ LAYOUT_SIDE = 12
 BATCH = 256
 STEPS = ((12, 4), (24, 3), (48, 2))  # the sides at which to align, coarse to fine, and the steps at each
 MOST_STRETCH = 0.35
-HOPELESS = 0.5  # images that correlate less, once roughly aligned, are not looked at again
+LEAST_DETAIL, MOST_MISMATCH = 0.9, 10.0
+COLOUR_WEIGHT = 0.5
+SLIP = 0.5  # of a pixel
+HOPELESS = 0.7  # images that correlate less, once roughly aligned, are not looked at again
 
 
 def sketch(image: Image.Image) -> np.ndarray:
-    return np.asarray(image.convert("L").resize((SIDE, SIDE), Image.Resampling.BICUBIC))
+    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
 
 
 def layouts(sketches: np.ndarray) -> np.ndarray:
     """Vectors whose cosine is the correlation of the sketches' coarse shapes."""
-    coarse = F.avg_pool2d(torch.tensor(sketches).float()[:, None], SIDE // LAYOUT_SIDE).flatten(1)
+    coarse = F.avg_pool2d(_grey(_channels(sketches)), SIDE // LAYOUT_SIDE).flatten(1)
     return (coarse - coarse.mean(1, keepdim=True)).numpy()
 
 
-def likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For each pair of sketches: about 1 for copies, and 0 for images that share no detail or have none."""
-    scores = np.zeros(len(first), np.float32)
+def are_copies(first: np.ndarray, second: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """`pixels` is the size of each pair's smaller image. One smaller than its sketch may be further off."""
+    allowed = torch.tensor(MOST_MISMATCH * np.maximum(1, SIDE / np.sqrt(pixels.clip(min=1))))
+    same = np.zeros(len(first), bool)
     for batch in (slice(start, start + BATCH) for start in range(0, len(first), BATCH)):
-        scores[batch] = _likeness(
-            *(torch.tensor(sketches[batch, None]).float() for sketches in (first, second))
+        detail, mismatch = _compare(_channels(first[batch]), _channels(second[batch]))
+        same[batch] = (detail >= LEAST_DETAIL) & (mismatch <= allowed[batch])
+    return same
+
+
+def _compare(moving: torch.Tensor, fixed: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The correlation of their detail, and how many levels of 255 apart they are in their worst patch."""
+    detail, mismatch = torch.zeros(len(moving)), torch.full((len(moving),), torch.inf)
+    alive, warp = _align(_grey(moving), _grey(fixed))
+    if len(alive):
+        (source, mask), target = _warped(_blurred(moving[alive], 3), warp), _blurred(fixed[alive], 3)
+        first, second = (grey - _blurred(grey, 9) for grey in map(_grey, (source, target)))
+        detail[alive] = _correlation(first, mask, second)
+        slope = torch.hypot(
+            *torch.gradient(_grey(target), dim=(2, 3))
+        )  # an edge may be a little out of place
+        light = _grey(source - target) * mask
+        colour = _blurred((source - target) * mask - light, 9).abs().amax(1, keepdim=True)  # JPEG smears it
+        mismatch[alive] = (_blurred(light.abs() - SLIP * slope * mask, 3) + COLOUR_WEIGHT * colour).amax(
+            (1, 2, 3)
         )
-    return scores
+    return detail, mismatch
 
 
-def _likeness(moving: torch.Tensor, fixed: torch.Tensor) -> torch.Tensor:
-    scores, alive = torch.zeros(len(moving)), torch.arange(len(moving))
-    warp = torch.zeros(len(moving), 4)  # stretch and shift across, then down
+def _align(moving: torch.Tensor, fixed: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The pairs that come to look alike, each with its stretch and shift across, and then down."""
+    alive, warp = torch.arange(len(moving)), torch.zeros(len(moving), 4)
     for side, steps in STEPS:
+        if not len(alive):
+            break
         source, target = (
             _standard(_blurred(F.avg_pool2d(x[alive], SIDE // side), 3)) for x in (moving, fixed)
         )
@@ -48,11 +72,16 @@ def _likeness(moving: torch.Tensor, fixed: torch.Tensor) -> torch.Tensor:
             warp = (warp + _correction(*_warped(source, warp), target)).clamp(-MOST_STRETCH, MOST_STRETCH)
         hopeful = _correlation(*_warped(source, warp), target) > HOPELESS
         alive, warp = alive[hopeful], warp[hopeful]
-        if not len(alive):
-            return scores
-    source, target = (_blurred(x[alive], 3) - _blurred(x[alive], 9) for x in (moving, fixed))
-    scores[alive] = _correlation(*_warped(source, warp), target)
-    return scores
+    return alive, warp
+
+
+def _channels(sketches: np.ndarray) -> torch.Tensor:
+    return torch.tensor(sketches).permute(0, 3, 1, 2).contiguous().float()
+
+
+def _grey(images: torch.Tensor) -> torch.Tensor:
+    """Luma, which a JPEG keeps best."""
+    return 0.3 * images[:, :1] + 0.59 * images[:, 1:2] + 0.11 * images[:, 2:]
 
 
 def _warped(images: torch.Tensor, warp: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

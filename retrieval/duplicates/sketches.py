@@ -14,7 +14,6 @@ from embedstore.sources.rows import Failure
 from retrieval.duplicates import pixels
 from retrieval.duplicates.pairs import Pairs
 
-SAME_PIXELS = 0.93
 BLOCK_PAIRS = 8192
 
 
@@ -28,7 +27,7 @@ class Sketches:
         self._dataset, self.shape = dataset, (len(dataset), pixels.LAYOUT_SIDE**2)
         with tempfile.TemporaryFile() as file:  # a row that is not read stays black, which is like nothing
             self.images = np.memmap(
-                file, np.uint8, "w+", shape=(max(1, len(dataset)), pixels.SIDE, pixels.SIDE)
+                file, np.uint8, "w+", shape=(max(1, len(dataset)), pixels.SIDE, pixels.SIDE, 3)
             )
         self.pixels, self.bytes = np.zeros((2, len(dataset)), np.int64)
         self.skipped: list[Failure] = []
@@ -62,9 +61,8 @@ def same_pixels(
 ) -> np.ndarray:
     same = np.zeros(len(pairs.first), bool)
     for block in (slice(start, start + BLOCK_PAIRS) for start in range(0, len(same), BLOCK_PAIRS)):
-        same[block] = (
-            pixels.likeness(first.images[pairs.first[block]], second.images[pairs.second[block]])
-            >= SAME_PIXELS
-        )
+        ours, theirs = pairs.first[block], pairs.second[block]
+        smaller = np.minimum(first.pixels[ours], second.pixels[theirs])
+        same[block] = pixels.are_copies(first.images[ours], second.images[theirs], smaller)
         on_progress(Progress("Comparing pixels", min(block.stop, len(same)), len(same)))
     return same

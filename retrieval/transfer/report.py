@@ -39,7 +39,7 @@ def transfer_sheet(
         strips.append(Strip(f"{key} drew {len(draws[query]):,}", Tile(leads[query], key, "query"), tiles))
     return Sheet(
         "transfer set",
-        f"{dataset.name}, drawn from {candidates.dataset.name}",
+        f"{dataset.name}, from {candidates.dataset.name}",
         f"Method: {method}, in {asking.space().name}. Strips run from the nearest draw to the farthest.",
         strips,
         len(served) - len(strips),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_images
 
 from retrieval import dedup
@@ -72,3 +72,16 @@ def test_bad_input_gets_one_sentence(cli, store, photos, tiny_vit):
     assert "between 0 and 1" in cli.refused("dedup", "mine", "--threshold", 95)
     shutil.rmtree(photos)
     assert "--vectors-only" in cli.refused("dedup", "mine")
+
+
+def test_two_things_of_one_outline_are_no_copies(tiny_vit):
+    Path("in").mkdir()
+    for name, colour in {
+        "black.png": "black",
+        "black.jpg": "black",
+        "blue.png": "navy",
+        "grey.png": "grey",
+    }.items():
+        ImageDraw.Draw(image := Image.new("RGB", (200, 200), "white")).ellipse((20, 80, 180, 120), colour)
+        image.save(f"in/{name}")
+    assert list(map(sorted, dedup("in", model=tiny_vit).groups)) == [["black.jpg", "black.png"]]
