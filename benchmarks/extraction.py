@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from embedstore import Store
 from embedstore.devices import fastest_dtype, resolve_device
 from embedstore.parallel import usable_cores
-from harness import DINO, best_time, default_models, photographs, run_command, timed, write_folder
+from harness import DINO, default_models, peak_gflops, photographs, run_command, timed, write_folder
 
 
 class Files:
@@ -46,11 +46,6 @@ def usual_loop(paths, names, device):
         )
         vectors.append(torch.cat([model(batch.to(device)).cpu() for batch in loader]))
     return vectors
-
-
-def peak_gflops(device):
-    left, right = (torch.randn(2048, 2048, device=device, dtype=fastest_dtype(device)) for _ in range(2))
-    return 2 * 2048**3 / 1e9 / best_time(lambda: (left @ right)[0, 0].item(), 10)
 
 
 def main():

@@ -14,10 +14,12 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import torch
 from PIL import Image
 
 from embedstore.backbones.catalogue import catalogue, preset_models
 from embedstore.backbones.weights import HubFile, MissingWeightsError, weights_file
+from embedstore.devices import fastest_dtype, resolve_device
 from embedstore.io import places
 from embedstore.sources.parts import IMAGE_SUFFIXES, suffix_of
 
@@ -31,6 +33,13 @@ def timed(work):
 
 def best_time(work, repeats=3):
     return min(timed(work)[1] for _ in range(repeats))
+
+
+def peak_gflops(device=None):
+    """How fast this machine is just now."""
+    device = resolve_device(device)
+    left, right = (torch.randn(2048, 2048, device=device, dtype=fastest_dtype(device)) for _ in range(2))
+    return 2 * 2048**3 / 1e9 / best_time(lambda: (left @ right)[0, 0].item(), 10)
 
 
 def run_command(folder, *arguments, store="store"):

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from embedstore import Store
 from embedstore.arrays import blocks_of, unit_length
-from harness import best_time, run_command, timed
+from harness import best_time, peak_gflops, run_command, timed
 from retrieval import Searcher, build_index, exact_search
 from retrieval.indexes.library import load_faiss
 
@@ -30,7 +30,10 @@ class Bench:
             np.save(folder / "rows.npy", array)
             self.store.import_vectors(folder / "rows.npy", name=name, space="net")
         self.truth = exact_search(self.queries, self.rows, K)
-        print(f"{len(self.rows):,} rows x {self.rows.shape[1]}", flush=True)
+        print(
+            f"{len(self.rows):,} rows x {self.rows.shape[1]}; products run at {peak_gflops():,.0f} GFLOP/s",
+            flush=True,
+        )
 
     def recall(self, found):
         """A row that ties with the kth counts."""
@@ -76,6 +79,9 @@ class Bench:
         faiss = load_faiss()
         from autofaiss import build_index as build
 
+        matrix = faiss.OPQMatrix  # autofaiss passes it keywords, which FAISS no longer takes
+        faiss.OPQMatrix = lambda d, M, d2: matrix(d, M, d2)
+
         settings = {"max_index_memory_usage": f"{self.memory // 2**20}MB", "current_memory_available": "12G"}
         (index, about), seconds = timed(
             lambda: build(unit_length(self.rows), save_on_disk=False, verbose=logging.ERROR, **settings)
@@ -94,7 +100,7 @@ class Bench:
 
         for title, counts in {"as it is": [K], "re-ranked": [20, 40, 80]}.items():
             searches = {
-                (lists, c): searching(lists, c) for lists in (8, 16, 24, 32, 48, 64, 128) for c in counts
+                (lists, c): searching(lists, c) for lists in (4, 8, 12, 16, 24, 32, 64, 128) for c in counts
             }
             chosen = self.least_effort(searches)
             self.report(
@@ -105,13 +111,14 @@ class Bench:
             )
 
     def lancedb(self):
-        import lancedb
+        import lancedb.index
 
         width = self.rows.shape[1]
         vectors = pa.FixedSizeListArray.from_arrays(unit_length(self.rows).ravel(), width)
         data = pa.table({"id": np.arange(len(self.rows)), "vector": vectors})
         table = lancedb.connect(self.folder / "lance").create_table("web", data)
-        seconds = timed(lambda: table.create_index("dot", index_type="IVF_PQ", num_sub_vectors=width // 4))[1]
+        settings = lancedb.index.IvfPq(distance_type="dot", num_sub_vectors=width // 4)
+        seconds = timed(lambda: table.create_index("vector", config=settings))[1]
 
         def searching(lists, factor):
             def search(queries):
@@ -126,7 +133,7 @@ class Bench:
             return search
 
         searches = {
-            (lists, factor): searching(lists, factor) for lists in (4, 8, 16, 32) for factor in (2, 4)
+            (lists, factor): searching(lists, factor) for lists in (2, 3, 4, 8, 16, 32) for factor in (2, 4)
         }
         chosen = self.least_effort(searches, 300)
         size = sum(file.stat().st_size for file in self.folder.glob("lance/*/_indices/*/*"))

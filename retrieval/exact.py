@@ -18,6 +18,7 @@ QUERY_BATCH = 1024
 CPU_BLOCK, GPU_BLOCK = 4096, 65_536
 GROUP = 32  # rows that are ruled out together
 FEW_QUERIES = 16  # for fewer, converting a block costs more than it saves
+CACHED_PAIRS = 512
 DENSE_SHARE = 0.01  # scoring more pairs than this one by one is slower than scoring all
 
 
@@ -60,9 +61,7 @@ def exact_search(
         for batch in batches:
             batch.look_at(block, rough, start)
         on_progress(Progress("Searching", start + len(block), count))
-    scores, found = (
-        torch.cat([getattr(b, name) for b in batches]).cpu().numpy() for name in Neighbours._fields
-    )
+    scores, found = map(np.concatenate, zip(*(batch.ranked() for batch in batches), strict=True))
     return Neighbours(
         scores.clip(-1, 1), found if among is None else np.where(found == NO_ROW, NO_ROW, among[found])
     )
@@ -92,6 +91,7 @@ class _Best:
         self.queries, self._rough = queries, queries.to(fastest_dtype(queries.device))
         self.scores = queries.new_full((len(queries), k), -torch.inf if above is None else above)
         self.rows = torch.full_like(self.scores, NO_ROW, dtype=torch.int64)
+        self._worst = self.scores[:, 0].clone()
         # A product is off by no more than the rounding errors of its two vectors, and a little for the sum.
         rounding = torch.finfo(self._rough.dtype).eps / 2
         self._error = (
@@ -105,15 +105,19 @@ class _Best:
             self._merge(slice(None), scores, start + rows)
             return
         queries, rows = pairs
-        scores = self.queries.index_select(0, queries).mul_(block.index_select(0, rows)).sum(1)
-        better = (scores > self.scores[queries, -1]).nonzero()[:, 0]
+        step = CACHED_PAIRS if block.is_cpu else max(1, len(rows))
+        chunks = zip(queries.split(step), rows.split(step), strict=True)
+        scores = torch.cat(
+            [self.queries.index_select(0, q).mul_(block.index_select(0, r)).sum(1) for q, r in chunks]
+        )
+        better = (scores > self._worst[queries]).nonzero()[:, 0]
         if len(better):
             better = better[queries[better].argsort(stable=True)]
             self._merge_pairs(queries[better], scores[better], start + rows[better])
 
     def _not_ruled_out(self, rough: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
         """The queries and rows of the pairs that may beat the best so far. None if they are too many."""
-        floors = (self.scores[:, -1] - self._error).to(rough.dtype)
+        floors = (self._worst - self._error).to(rough.dtype)
         if floors.min() <= 0:
             return None
         # Positive floats rank as their bits do, above all negative ones, and integers compare faster.
@@ -137,11 +141,13 @@ class _Best:
         )
 
     def _merge(self, queries: torch.Tensor | slice, scores: torch.Tensor, rows: torch.Tensor) -> None:
-        best, chosen = torch.cat([self.scores[queries], scores], 1).topk(self.scores.shape[1])
-        self.scores[queries], self.rows[queries] = (
-            best,
-            torch.cat([self.rows[queries], rows], 1).gather(1, chosen),
-        )
+        best, chosen = torch.cat([self.scores[queries], scores], 1).topk(self.scores.shape[1], sorted=False)
+        self.rows[queries] = torch.cat([self.rows[queries], rows], 1).gather(1, chosen)
+        self.scores[queries], self._worst[queries] = best, best.amin(1)
+
+    def ranked(self) -> tuple[np.ndarray, np.ndarray]:
+        scores, order = self.scores.sort(descending=True)
+        return scores.cpu().numpy(), self.rows.gather(1, order).cpu().numpy()
 
 
 def _padded(block: torch.Tensor) -> torch.Tensor:
