@@ -31,8 +31,8 @@ def main():
         drawn = map(Path, result.dataset.keys)
         classes = Counter(file.parent.name for file in drawn if file.is_relative_to(options.pool.absolute()))
         print(
-            f"{method}: {classes.total() / result.retrieved:.1%} of {result.retrieved:,} from the pool, among "
-            f"{len(gallery):,}; {len(classes)} classes, of {min(classes.values())} to {max(classes.values())}"
+            f"{method}: {classes.total() / result.retrieved:.1%} of {result.retrieved:,} from the pool, in "
+            f"{len(gallery):,}; {len(classes)} classes of {min(classes.values())} to {max(classes.values())}"
         )
 
 

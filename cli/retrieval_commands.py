@@ -73,7 +73,7 @@ def search(
         about = {"space": result.space, "method": result.method, "out": out, "skipped": skipped}
         return print_json({"hits": hits.to_pylist()} | about)
     if out is not None:
-        return say(f"Wrote {len(hits):,} hits to {out}.")
+        return say(f"Found {len(hits):,} hits; see {out}.")
     if not len(hits):
         return say("No image meets those conditions.")
     print_table(hits.column_names, [list(row.values()) for row in hits[:MAX_PRINTED_ROWS].to_pylist()])
@@ -176,6 +176,7 @@ def transfer_set(
         list[str] | None, Option(metavar="DATA", help="Keep out whatever is like these. Repeatable.")
     ] = None,
     exclude_above: Annotated[float, Option(help="The cosine that counts as alike.")] = 0.95,
+    vectors_only: Annotated[bool, Option("--vectors-only", help="Exclude without comparing pixels.")] = False,
     include_queries: Annotated[bool, Option("--include-queries", help="Add the queries themselves.")] = False,
     where: Where = None,
     out: Annotated[Path | None, Option(help="A folder to copy the images into, with the report.")] = None,
@@ -201,6 +202,7 @@ def transfer_set(
             crops=crops,
             exclude=exclude or (),
             exclude_above=exclude_above,
+            vectors_only=vectors_only,
             include_queries=include_queries,
             where=where or (),
             model=model,

@@ -94,24 +94,26 @@ def read_rows(path: Path, is_first: Callable[[Row], bool], *, skip_titles: bool 
 def read_column(path: Path, title: str, other_titles: set[str]) -> list[str]:
     """The entries of a table's column of that title, or else the lines of the file."""
     titles = {title, *other_titles}
+    if path.suffix.lower() not in (".csv", ".tsv", ".parquet", ".pq"):
+        lines = [Row(f"line {n} of {path}", [line]) for n, line in enumerate(read_text(path).splitlines(), 1)]
+        filled = [row for row in lines if row.cells[0].strip()]
+        headers = [row for row in filled[:HEADER_WITHIN_ROWS] if heading(row.cells[0]) in titles]
+        if headers and headers[0] is not filled[0]:
+            raise _entry_or_header(headers[0], title)
+        return [class_name(row.cells[0]) for row in filled[bool(headers) :]]
     rows = read_rows(path, lambda row: bool(titles.intersection(row.headings)))
     if rows and len(rows[0].cells) == 1 and rows[0].place != read_rows(path, lambda row: True)[0].place:
-        raise InputError(
-            f"'{rows[0].cells[0]}' in {rows[0].place} could be a {title} or a header; "
-            f"make the first line: {title}"
-        )
+        raise _entry_or_header(rows[0], title)
     if rows:
         headings = rows[0].headings
         column = headings.index(title if title in headings else next(h for h in headings if h in titles))
         alone = len(headings) == 1  # then a comma is part of an entry
         entries = [", ".join(filter(None, row.cells)) if alone else row.cell(column) for row in rows[1:]]
-    elif path.suffix.lower() in (".csv", ".tsv", ".parquet", ".pq"):
+    else:
         rows = read_rows(path, lambda row: True)
         if path.suffix.lower().startswith(".p") or any(sum(map(bool, row.cells)) > 1 for row in rows):
             raise InputError(f"No column of {path} is clearly the one to read; call that column '{title}'.")
         entries = ["".join(row.cells).strip(";|\t") for row in rows]
-    else:
-        entries = read_text(path).splitlines()
     return list(filter(None, map(class_name, entries)))
 
 
@@ -132,7 +134,7 @@ def text_rows(
             )
     if not starts:
         return iter(())
-    _, position, separator = max(starts, key=lambda start: start[0])
+    _, position, separator = max(starts, key=lambda start: (start[0], -start[1]))
     return itertools.islice(_text_rows(name, text, separator, strict=True), position, None)
 
 
@@ -141,6 +143,12 @@ def check_table_file(path: Path) -> None:
         raise InputError(f"{path} is not a file; check the path.")
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_TABLE_BYTES // 2**20} MB.")
+
+
+def _entry_or_header(row: Row, title: str) -> InputError:
+    return InputError(
+        f"'{row.cells[0]}' in {row.place} could be a {title} or a header; put `{title}` on top."
+    )
 
 
 def _text_rows(path: str, text: str, separator: str, *, strict: bool) -> Iterator[Row]:

@@ -18,7 +18,11 @@ CHECKED_IMAGES = 32
 def relocate(dataset: Dataset, source: str) -> Dataset | None:
     """Checks a sample of the images at the new place. None if another writer added a version first."""
     if dataset.source is None:
-        cure = f"; relocate '{dataset.selected_from}'" if dataset.selected_from else ""
+        cure = (
+            f"; relocate '{dataset.selected_from}', or if its queries moved, draw it again"
+            if dataset.selected_from
+            else ""
+        )
         raise InputError(f"The dataset '{dataset.name}' has no source of its own{cure}.")
     if pattern := split_pattern(source):
         root = pattern[0]

@@ -2,16 +2,17 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from embedstore.progress import OnProgress, Progress
 from embedstore.spaces import Space
-from embedstore.store.checksums import check_file
+from embedstore.store.checksums import Checksum, check_file
 from embedstore.store.datasets import (
     Dataset,
     find_dataset,
+    indexes_name,
     latest_name,
     noted_version,
     version_name,
@@ -119,11 +120,30 @@ class Inspection:
         if noted > max(numbers, default=0) and read_note() == noted:
             lost = damage(self.layout.shelf, version_name(name, noted), "is missing")
             self.faults.append(Fault(str(lost), latest_name(name)))
+        for space_id in self.layout.shelf.names(indexes_name(name)):
+            self._check_index(f"{indexes_name(name)}/{space_id}")
         for number in numbers:
             with self._noting():
                 if (dataset := find_dataset(self.layout, name, number)) is not None:
                     self._check_version(dataset, is_latest=number == numbers[-1])
         return bool(numbers)
+
+    def _check_index(self, folder: str) -> None:
+        def files() -> dict[str, Checksum]:
+            return self.layout.read_record(f"{folder}/index.json", lambda record: record["files"])
+
+        def is_current() -> bool:
+            with suppress(FileNotFoundError):
+                return not listed or files() == listed
+            return False
+
+        listed: dict[str, Checksum] = {}
+        with self._noting(
+            lambda sentence, _: Fault(sentence, folder), is_current
+        ):  # a repair deletes all of it
+            listed = files()
+            for file, expected in listed.items():
+                check_file(self.layout.shelf, f"{folder}/{file}", expected)
 
     def _check_version(self, dataset: Dataset, is_latest: bool) -> None:
         def is_listed() -> bool:

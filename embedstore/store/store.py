@@ -12,10 +12,10 @@ from embedstore.backbones.names import resolve_model
 from embedstore.errors import InputError
 from embedstore.exchange.exporting import check_export_path, export_vectors
 from embedstore.exchange.importing import import_vectors
+from embedstore.extraction.additions import embed_images, embed_views
 from embedstore.extraction.embedding import Embedding
 from embedstore.extraction.job import Job, Outcome, Work
 from embedstore.extraction.shares import Shard
-from embedstore.extraction.singles import embed_images
 from embedstore.extraction.spreading import run_on_cluster
 from embedstore.extraction.tasks import Target
 from embedstore.extraction.texts import embed_texts
@@ -114,8 +114,7 @@ class Store:
             raise InputError("--shard and --ray both divide the work; give only one.")
         part, address = Shard.parse(shard), places.absolute(source)
         spaces = list(map(_computable, self.spaces_of(_as_list(models) or preset_models())))
-        for view in views:
-            self.layout.write_record(f"views/{view.id:016x}.json", view.to_json())
+        self._record_views(views)
         targets = [Target(space, view) for space in spaces for view in dict.fromkeys([WHOLE_IMAGE, *views])]
         return Embedding(self.layout, address, name, targets, part).run(self._do)
 
@@ -160,6 +159,12 @@ class Store:
             zip(images, embed_images(SpaceFolder(self.layout, space), images, self.device), strict=True)
         )
         return np.array([vectors[str(file)] for file in files])
+
+    def embed_views(self, dataset: Dataset, views: Sequence[View]) -> None:
+        """Computes what the store lacks of these crops of the rows, and leaves the dataset as it is."""
+        self._record_views(views)
+        for space in dataset.spaces if views else ():
+            embed_views(dataset, _computable(space), views, self.device, self.batch_size, self.on_progress)
 
     def import_vectors(
         self, file: str | Path, *, name: str, space: str, column: str | None = None
@@ -247,6 +252,10 @@ class Store:
         else:
             work = partial(remove_unused, self.layout, self.on_progress)
         return tidy(self.layout, self.on_progress, work)
+
+    def _record_views(self, views: Sequence[View]) -> None:
+        for view in views:
+            self.layout.write_record(f"views/{view.id:016x}.json", view.to_json())
 
     def _do(self, work: Work) -> Outcome:
         if self.ray:

@@ -1,11 +1,38 @@
 """From pairs to groups in which every member is a copy of every other, and not merely of some other."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
-from retrieval.duplicates.pairs import Pairs
+from embedstore.arrays import Rows, unit_length
+from retrieval.duplicates.matching import PARTNERS, Matcher, Side
+from retrieval.duplicates.pairs import Pairs, joined
+from retrieval.duplicates.sketches import Sketches, same_pixels
+
+WITNESSES = 8  # members of a group whose pixels a newcomer must match
+
+
+def keepers(matcher: Matcher, side: Side, rows: np.ndarray) -> np.ndarray:
+    """For every row, the best of its group, which may be itself. Only `rows` are looked at."""
+    pairs, sketches, everyone = matcher.within(side, rows), side.sketches, np.arange(len(side.vectors))
+    ranking = everyone if sketches is None else np.lexsort((-sketches.bytes, -sketches.pixels))
+    while True:
+        keeper = everyone.copy()
+        suits_all = (
+            _Closeness(side.vectors, matcher.threshold)
+            if sketches is None
+            else partial(_has_their_pixels, sketches)
+        )
+        for members in cliques(pairs, ranking, suits_all):
+            keeper[members] = members[0]
+        # The partners of a large group's members are each other, so two such groups may never have met.
+        more = joined([pairs, matcher.within(side, np.flatnonzero(np.bincount(keeper) > PARTNERS))])
+        if len(more.first) == len(pairs.first):
+            return keeper
+        pairs = more
 
 
 def cliques(
@@ -38,3 +65,32 @@ def cliques(
                 waiting.extend(linked)
         if len(members) > 1:
             yield members
+
+
+def _has_their_pixels(sketches: Sketches, row: int, members: list[int]) -> bool:
+    witnesses = np.array(members[:WITNESSES])
+    return bool(
+        same_pixels(sketches, sketches, Pairs(np.full_like(witnesses, row), witnesses, witnesses)).all()
+    )
+
+
+class _Closeness:
+    """Whether a row is close to all members of the group that is growing, whose vectors it keeps at hand."""
+
+    def __init__(self, vectors: Rows, threshold: float) -> None:
+        self._vectors, self._threshold = vectors, threshold
+        self._held = np.empty((64, vectors.shape[1]), np.float32)
+        self._best, self._count, self._radius = -1, 0, 0.0
+
+    def __call__(self, row: int, members: list[int]) -> bool:
+        if members[0] != self._best:
+            self._best, self._count, self._radius = members[0], 0, 0.0
+        if len(members) >= len(self._held):
+            self._held = np.resize(self._held, (2 * len(members), self._held.shape[1]))
+        new = slice(self._count, len(members) + 1)
+        self._held[new] = unit_length(self._vectors[[*members[self._count :], row]])
+        *joined_angles, angle = np.arccos((self._held[new] @ self._held[0]).clip(-1, 1)).tolist()
+        self._count, self._radius = len(members), max([self._radius, *joined_angles])
+        if angle + self._radius < math.acos(self._threshold):  # which keeps a large, tight group linear
+            return True
+        return bool((self._held[: self._count] @ self._held[self._count]).min() > self._threshold)

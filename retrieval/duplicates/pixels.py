@@ -1,7 +1,7 @@
 """Whether two images show the same pixels. Vectors cannot tell that from a mere likeness.
 
-Each image is shrunk to a small square. One is stretched and shifted onto the other, as a crop would be. Then
-their fine detail must correlate, and their colours must agree everywhere: two pens on white share their edges.
+Each image is shrunk to a small square. One is stretched and shifted onto the other, as a crop would be.
+Then their detail must correlate, and their colours agree everywhere: two pens on white share their edges.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ BATCH = 256
 STEPS = ((12, 4), (24, 3), (48, 2))  # the sides at which to align, coarse to fine, and the steps at each
 MOST_STRETCH = 0.35
 LEAST_DETAIL, MOST_MISMATCH = 0.9, 10.0
-COLOUR_WEIGHT = 0.5
+COLOUR_WEIGHT, MOST_SATURATION = 0.5, 1.4
 SLIP = 0.5  # of a pixel
 HOPELESS = 0.7  # images that correlate less, once roughly aligned, are not looked at again
 
@@ -51,12 +51,19 @@ def _compare(moving: torch.Tensor, fixed: torch.Tensor) -> tuple[torch.Tensor, t
         slope = torch.hypot(
             *torch.gradient(_grey(target), dim=(2, 3))
         )  # an edge may be a little out of place
-        light = _grey(source - target) * mask
-        colour = _blurred((source - target) * mask - light, 9).abs().amax(1, keepdim=True)  # JPEG smears it
+        light, colour = _grey(source - target) * mask, _colour_gap(source, mask, target)
         mismatch[alive] = (_blurred(light.abs() - SLIP * slope * mask, 3) + COLOUR_WEIGHT * colour).amax(
             (1, 2, 3)
         )
     return detail, mismatch
+
+
+def _colour_gap(first: torch.Tensor, mask: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    """Coarsely, as JPEG smears colour, and allowing for the saturation that a dropped ICC profile changes."""
+    ours, theirs = (_blurred((images - _grey(images)) * mask, 9) for images in (first, second))
+    strengths = [colours.flatten(1).norm(dim=1) + 1e-3 for colours in (ours, theirs)]
+    gain = (strengths[1] / strengths[0]).clamp(1 / MOST_SATURATION, MOST_SATURATION)
+    return (ours * gain[:, None, None, None] - theirs).abs().amax(1, keepdim=True)
 
 
 def _align(moving: torch.Tensor, fixed: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

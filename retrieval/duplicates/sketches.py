@@ -18,12 +18,13 @@ BLOCK_PAIRS = 8192
 
 
 class Sketches:
-    """A small copy of each of some rows, kept in a temporary file. `skipped` have changed or gone.
+    """A small copy of each row that was `read`, kept in a temporary file. `skipped` have changed or gone.
 
     As an array, it gives each row's rough layout, as a vector.
     """
 
-    def __init__(self, dataset: Dataset, rows: np.ndarray, on_progress: OnProgress) -> None:
+    def __init__(self, dataset: Dataset, on_progress: OnProgress) -> None:
+        self._on_progress, self._is_read = on_progress, np.zeros(len(dataset), bool)
         self._dataset, self.shape = dataset, (len(dataset), pixels.LAYOUT_SIDE**2)
         with tempfile.TemporaryFile() as file:  # a row that is not read stays black, which is like nothing
             self.images = np.memmap(
@@ -31,13 +32,17 @@ class Sketches:
             )
         self.pixels, self.bytes = np.zeros((2, len(dataset)), np.int64)
         self.skipped: list[Failure] = []
+
+    def read(self, rows: np.ndarray) -> None:
+        rows = rows[~self._is_read[rows]]
+        self._is_read[rows] = True
         with ThreadPoolExecutor(workers := 2 * usable_cores(), "sketch") as pool:
             for done, _ in enumerate(map_ahead(pool, self._read, map(int, rows), 4 * workers), 1):
-                on_progress(Progress("Reading images", done, len(rows)))
-        if self.skipped and len(self.skipped) == len(rows):
+                self._on_progress(Progress("Reading images", done, len(rows)))
+        if self.skipped and not self.pixels.any():
             key, reason, *_ = self.skipped[0]
             raise InputError(
-                f"The images of '{dataset.name}' cannot be compared ({key}: {reason}); "
+                f"The images of '{self._dataset.name}' cannot be compared ({key}: {reason}); "
                 "run `embedstore relocate` if they moved, or add --vectors-only."
             )
 

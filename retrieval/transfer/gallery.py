@@ -1,5 +1,6 @@
 """A gallery's candidates, whole or cropped, and the rules that keep some of them out."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from embedstore import Dataset, View
 from embedstore.arrays import Rows
-from embedstore.store.keys import Keys, first_equal
 from embedstore.views import WHOLE_IMAGE
+from retrieval.duplicates.matching import Matcher, Side
 from retrieval.duplicates.pairs import BLOCK_ROWS, Subset, pairs_between, pairs_within
+from retrieval.duplicates.sketches import Sketches
 from retrieval.exact import NO_ROW, exact_search
 
 SAME_IMAGE = 0.99
@@ -57,41 +59,49 @@ class Candidates:
         return (np.arange(len(self.views))[:, None] * len(self.dataset) + images).ravel()
 
 
-class Gate:
-    """Refuses copies of what has been chosen, and every crop of an image that is near an excluded one."""
+class Exclusion:
+    """Which images are like excluded ones: by the vector of any of their views, or by their pixels."""
 
     def __init__(
-        self, candidates: Candidates, excluded: Sequence[Dataset], within: float, device: str | None
+        self,
+        dataset: Dataset,
+        views: Sequence[Rows],
+        excluded: Sequence[Side],
+        above: float,
+        matcher: Matcher,
+        by_pixels: bool,
     ) -> None:
-        self._candidates, self._within, self._device = candidates, within, device
-        self._excluded = [dataset.vectors() for dataset in excluded]
-        self._excluded_keys = [Keys.of(dataset.vector_keys().items) for dataset in excluded]
-        self._looked_at = np.zeros(len(candidates.dataset), bool)
-        self.is_leak = self.has_excluded_bytes(candidates.dataset)
-        self.duplicates = 0
+        self._views, self._excluded, self._above, self._matcher = views, excluded, above, matcher
+        compares = by_pixels and bool(excluded) and dataset.root is not None
+        self._side = Side(dataset.vectors(), Sketches(dataset, matcher.on_progress) if compares else None)
+        self._looked_at, self.found = np.zeros((2, len(dataset)), bool)
 
-    def has_excluded_bytes(self, dataset: Dataset) -> np.ndarray:
-        found = np.zeros(len(dataset), bool)
-        for keys in self._excluded_keys:
-            found |= first_equal(Keys.of(dataset.vector_keys().items), keys) >= 0
-        return found
-
-    def is_near_excluded(self, vectors: Rows) -> np.ndarray:
-        """By exact search: a leak that slipped through would spoil an evaluation."""
-        near = np.zeros(len(vectors), bool)
-        for excluded in self._excluded:
-            for block in (slice(start, start + BLOCK_ROWS) for start in range(0, len(near), BLOCK_ROWS)):
-                found = exact_search(vectors[block], excluded, 1, above=self._within, device=self._device)
-                near[block] |= (found.rows != NO_ROW).any(axis=1)
-        return near
-
-    def admit(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        images = rows % len(self._looked_at)
+    def is_excluded(self, images: np.ndarray) -> np.ndarray:
         new = np.unique(images[~self._looked_at[images]])
         self._looked_at[new] = True
-        for vectors in self._candidates.every_view:
-            self.is_leak[new] |= self.is_near_excluded(Subset(vectors, new))
-        admitted = np.flatnonzero(~self.is_leak[images])
+        for other in self._excluded:
+            for vectors, block in itertools.product(
+                self._views, np.array_split(new, 1 + len(new) // BLOCK_ROWS)
+            ):
+                # By exact search: a leak that slipped through would spoil an evaluation.
+                near = exact_search(
+                    Subset(vectors, block), other.vectors, 1, above=self._above, device=self._matcher.device
+                )
+                self.found[block] |= (near.rows != NO_ROW).any(axis=1)
+            if self._side.sketches is not None and other.sketches is not None:
+                self.found[self._matcher.between(self._side, new[~self.found[new]], other).first] = True
+        return self.found[images]
+
+
+class Gate:
+    """Refuses copies of what has been chosen, and every crop of an excluded image."""
+
+    def __init__(self, candidates: Candidates, exclusion: Exclusion, device: str | None) -> None:
+        self._candidates, self._exclusion, self._device = candidates, exclusion, device
+        self.duplicates = 0
+
+    def admit(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        admitted = np.flatnonzero(~self._exclusion.is_excluded(rows % len(self._candidates.dataset)))
 
         newcomers, is_copy = Subset(self._candidates, rows[admitted]), np.zeros(len(admitted), bool)
         suspects = np.arange(len(admitted))

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +22,11 @@ from embedstore.store.segments import SpaceFolder
 from embedstore.store.selections import check_selection_name, publish_selection
 from embedstore.store.store import Data, Model
 from embedstore.store.vectors import Snapshot
+from retrieval.duplicates.matching import WORTH_A_LOOK, Matcher, Side
+from retrieval.duplicates.sketches import Sketches
 from retrieval.exact import check_queries
 from retrieval.filters import matching_rows
-from retrieval.transfer.gallery import Candidates, Gate, crop_views
+from retrieval.transfer.gallery import Candidates, Exclusion, Gate, crop_views
 from retrieval.transfer.report import transfer_sheet
 from retrieval.transfer.selection import Drawing, Drawn, fill
 
@@ -55,6 +58,7 @@ def transfer_set(
     crops: int = 0,
     exclude: Data | Sequence[Data] = (),
     exclude_above: float = EXCLUDE_ABOVE,
+    vectors_only: bool = False,
     include_queries: bool = False,
     where: str | Sequence[str] = (),
     model: Model | None = None,
@@ -66,14 +70,17 @@ def transfer_set(
 ) -> TransferSet:
     """Draws `size` images or crops that resemble the queries in one space (default: the last).
 
-    Nothing whose cosine to an image of `exclude` is above `exclude_above` gets in. Included queries come on
-    top of `size`. `out` is a folder for the images, loose or in `tars`, and `report` an HTML file.
+    Nothing gets in whose cosine to an image of `exclude` is above `exclude_above`, nor, unless
+    `vectors_only` is set, whose pixels show it to be a copy of one. Included queries come on top of `size`.
+    `out` is a folder for the images, loose or in `tars`, with the report; `report` is a file for it alone.
     """
     store = store or Store()
     _check_settings(size, method, crops, exclude_above, tars and out is None)
     if out is not None:
         check_output_folder(user_path(out), OUTPUT_KIND)
     if report is not None:
+        if out is not None:
+            raise InputError("--out holds the report already; leave out --report.")
         check_output_file(user_path(report))
     check_selection_name(store.layout, name)
 
@@ -81,22 +88,27 @@ def transfer_set(
     space, views = whole.spaces[-1], crop_views(crops)
     asking = store.load(queries, space)
     excluded = [store.load(data, space) for data in ([exclude] if isinstance(exclude, Data) else exclude)]
-    if whole.source is None and (crops or whole.selected_from):
-        raise InputError(f"'{whole.name}' has no source of its own; give the gallery's images as --gallery.")
-    if out is not None and whole.root is None:
-        raise InputError(f"'{whole.name}' was imported as vectors and has no images for --out.")
-    pool = (
-        store.embed(str(whole.source), space, name=whole.name, views=views)
-        if crops
-        else store.load(whole, space)
-    )
+    if whole.selected_from or (whole.root is None and (crops or out is not None)):
+        kind = "is a transfer set" if whole.selected_from else "was imported as vectors and has no images"
+        raise InputError(f"'{whole.name}' {kind}; give the gallery's source as --gallery.")
+    pool = replace(whole, spaces=(space,))
+    allowed, matching = np.ones(len(pool), bool), matching_rows(pool, where)
+    if matching is not None:
+        allowed &= np.isin(np.arange(len(pool)), matching)
+    store.embed_views(pool, views)
     candidates = Candidates(pool, views)
     check_queries(asking.vectors(), candidates, 1)
 
-    gate = Gate(candidates, excluded, exclude_above, store.device)
-    allowed = ~gate.is_leak
-    if (matching := matching_rows(pool, where)) is not None:
-        allowed &= np.isin(np.arange(len(pool)), matching)
+    sides = [Side(d.vectors(), None if d.root is None else Sketches(d, store.on_progress)) for d in excluded]
+    exclusion_of = partial(
+        Exclusion,
+        excluded=sides,
+        above=exclude_above,
+        matcher=Matcher(WORTH_A_LOOK, store.device, store.on_progress),
+        by_pixels=not vectors_only,
+    )
+    exclusion = exclusion_of(pool, candidates.every_view)
+    gate = Gate(candidates, exclusion, store.device)
     if include_queries and not crops:
         allowed &= first_equal(pool.vector_keys(), asking.vector_keys()) < 0
     rows, rng = candidates.of_images(np.flatnonzero(allowed)), np.random.default_rng(seed)
@@ -107,7 +119,7 @@ def transfer_set(
 
     table = _gallery_rows(candidates, asking, drawn)
     if include_queries:
-        is_leak = gate.has_excluded_bytes(asking) | gate.is_near_excluded(asking.vectors())
+        is_leak = exclusion_of(asking, [asking.vectors()]).is_excluded(np.arange(len(asking)))
         table = _with_queries(table, asking, ~is_leak)
     dataset = publish_selection(pool, name, table, _covering(store, table, whole.spaces))
     notes = [f"The gallery ran out after {len(drawn.rows):,} of {size:,}."] * (len(drawn.rows) < size)
@@ -116,7 +128,9 @@ def transfer_set(
         *pool.failures,
         *(failure for other in excluded for failure in other.failures),
     ]
-    result = TransferSet(dataset, len(drawn.rows), gate.duplicates, int(gate.is_leak.sum()), notes, skipped)
+    result = TransferSet(
+        dataset, len(drawn.rows), gate.duplicates, int(exclusion.found.sum()), notes, skipped
+    )
 
     if out is not None or report is not None:
         counts = {

@@ -85,3 +85,11 @@ def test_two_things_of_one_outline_are_no_copies(tiny_vit):
         ImageDraw.Draw(image := Image.new("RGB", (200, 200), "white")).ellipse((20, 80, 180, 120), colour)
         image.save(f"in/{name}")
     assert list(map(sorted, dedup("in", model=tiny_vit).groups)) == [["black.jpg", "black.png"]]
+
+
+def test_two_crowds_of_one_image_are_one_group(store):
+    rng = np.random.default_rng(0)
+    crowds = np.repeat(rng.normal(size=32) + rng.normal(0, 0.1, (3, 32)), 12, axis=0)
+    assert list(
+        map(len, dedup(imported(store, "web", crowds + rng.normal(0, 1e-3, crowds.shape))).groups)
+    ) == [36]

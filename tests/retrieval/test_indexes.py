@@ -127,3 +127,12 @@ def test_an_index_in_a_bucket(s3, monkeypatch):
     build_index("web")
     shutil.rmtree("cache")
     assert search("web", key="7").method == "index"
+
+
+def test_verify_finds_changed_bytes_in_an_index(store, rows):
+    build_index("web")
+    assert store.verify().ok
+    with max(Path(store.address).rglob("*.faiss"), key=lambda path: path.stat().st_size).open("r+b") as file:
+        file.seek(100_000)
+        file.write(b"junk")
+    assert not store.verify().ok and store.verify(repair=True).ok and search("web", key="7").method == "exact"

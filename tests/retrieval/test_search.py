@@ -44,12 +44,13 @@ def test_by_image_by_key_and_by_many(cli, photos, tiny_vit, forward_passes):
 
 
 @pytest.mark.parametrize(
-    "content", ["a cat, asleep\n\n=a dog\n", "\ufeffid;Query\r\n1;a cat, asleep\r\n2;=a dog"]
+    ("file", "content"),
+    [("texts.txt", "a cat, text\n\n=a dog\n"), ("texts.csv", "\ufeffid;Query\r\n1;a cat, text\r\n2;=a dog")],
 )
-def test_a_file_of_texts(cli, photos, tiny_clip, content):
-    Path("texts.txt").write_text(content, encoding="utf-8")
-    result = cli.json("search", photos, "-m", tiny_clip, "--texts", "texts.txt", "-k", 1, "--out", "hits.csv")
-    assert [hit["query"] for hit in result["hits"]] == ["a cat, asleep", "=a dog"]
+def test_a_file_of_texts(cli, photos, tiny_clip, file, content):
+    Path(file).write_text(content, encoding="utf-8")
+    result = cli.json("search", photos, "-m", tiny_clip, "--texts", file, "-k", 1, "--out", "hits.csv")
+    assert [hit["query"] for hit in result["hits"]] == ["a cat, text", "=a dog"]
     assert '"\'=a dog"' in Path("hits.csv").read_text()
 
 

@@ -1,9 +1,13 @@
+import io
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from embedstore import InputError
 from embedstore.arrays import unit_length
 from layouts import picture, write_files, write_gallery
 from retrieval import transfer_set
@@ -128,7 +132,7 @@ def test_a_set_is_a_dataset_and_can_be_written_as_tars(cli, store, images, tiny_
     [
         ("--name web", "no transfer set"),
         ("--name set --method good", "no method"),
-        ("--name set --crops 2", "no source"),
+        ("--name set --crops 2", "no images"),
         ("--name set --out out", "no images"),
         ("--name set --tars", "goes with --out"),
         ("--name set --exclude web", "Nothing in 'web' is left"),
@@ -138,3 +142,20 @@ def test_bad_input_gets_one_sentence(cli, two_groups, arguments, cause):
     assert cause in cli.refused(
         "transfer-set", "--queries", "task", "--gallery", "web", "--size", 5, *arguments.split()
     )
+
+
+def test_a_copy_whose_vector_has_moved_is_excluded_by_its_pixels(images, tiny_vit):
+    Image.open(io.BytesIO(picture(7))).crop((2, 3, 38, 48)).save("test/cropped.png")
+    settings = {"exclude": "test", "exclude_above": 0.9999, "model": tiny_vit}
+    by_vectors, by_pixels = (
+        transfer_set("task", "web", 99, "set", vectors_only=only, **settings) for only in (True, False)
+    )
+    assert by_vectors.excluded < by_pixels.excluded == 3
+
+
+def test_crops_leave_the_gallery_as_it_is(store, images, tiny_vit):
+    store.embed("web", tiny_vit, name="mine")
+    Path("web/001.tar").unlink()
+    with pytest.raises(InputError, match="Cannot crop 001"):
+        transfer_set("task", "mine", 5, "set", crops=2)
+    assert len(store.dataset("mine")) == 40

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embedstore import InputError, Store
+from embedstore.backbones.vocabulary import built_in_vocabulary
 from turtle_engine.runs.job_files import read_jobs
 from turtle_engine.runs.label_files import read_labels
-from turtle_engine.runs.naming import built_in_vocabulary, read_names
+from turtle_engine.runs.naming import read_names
 
 EXPECTED = {"a/1.png": "cat", "b/é 2.png": "dog, small"}
 
