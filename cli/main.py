@@ -2,19 +2,37 @@
 
 import signal
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from cli import discovery_commands, maintenance_commands, retrieval_commands, store_commands
 from cli.terminal import complain
 from embedstore.errors import EmbedstoreError, InputError
 
+
+class Sections(TyperGroup):
+    """Lists the commands by subject. Help is plain text: loading rich would be half of its time."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for name, command in self.commands.items():
+            summary = (command.help or "").partition("\n")[0]
+            sections.setdefault(getattr(command, "rich_help_panel", ""), []).append((f"{name:12}", summary))
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
 app = typer.Typer(
+    cls=Sections,
+    rich_markup_mode=None,
     help="Embed each image once, then find its categories without labels.\n\n"
     "Try: embedstore discover photos/ --out run/",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.add_typer(discovery_commands.app)
 app.add_typer(retrieval_commands.app)
