@@ -51,7 +51,7 @@ def exact_search(
         _Best(unit_rows(queries[start : start + QUERY_BATCH], target), min(k, count), above)
         for start in range(0, len(queries), QUERY_BATCH)
     ]
-    if not all(batch.queries.isfinite().all() for batch in batches):
+    if not all(batch.queries.sum().isfinite() for batch in batches):
         raise InputError("A query holds NaN or infinity; remove it.")
     step = CPU_BLOCK if target.type == "cpu" else GPU_BLOCK
     for start in range(0, count, step):

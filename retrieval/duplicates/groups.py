@@ -19,20 +19,22 @@ def keepers(matcher: Matcher, side: Side, rows: np.ndarray) -> np.ndarray:
     """For every row, the best of its group, which may be itself. Only `rows` are looked at."""
     pairs, sketches, everyone = matcher.within(side, rows), side.sketches, np.arange(len(side.vectors))
     ranking = everyone if sketches is None else np.lexsort((-sketches.bytes, -sketches.pixels))
-    while True:
-        keeper = everyone.copy()
+    keeper, unsettled = everyone.copy(), pairs
+    while len(unsettled.first):
         suits_all = (
             _Closeness(side.vectors, matcher.threshold)
             if sketches is None
             else partial(_has_their_pixels, sketches)
         )
-        for members in cliques(pairs, ranking, suits_all):
+        for members in cliques(unsettled, ranking, suits_all):
             keeper[members] = members[0]
         # The partners of a large group's members are each other, so two such groups may never have met.
-        more = joined([pairs, matcher.within(side, np.flatnonzero(np.bincount(keeper) > PARTNERS))])
-        if len(more.first) == len(pairs.first):
-            return keeper
-        pairs = more
+        known = len(pairs.first)
+        pairs = joined([pairs, matcher.within(side, np.flatnonzero(np.bincount(keeper) > PARTNERS))])
+        reopened = np.isin(keeper, np.concatenate([pairs.first[known:], pairs.second[known:]]))
+        keeper[reopened] = everyone[reopened]
+        unsettled = pairs.where(reopened[pairs.first] & reopened[pairs.second])
+    return keeper
 
 
 def cliques(

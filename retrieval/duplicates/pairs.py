@@ -12,6 +12,7 @@ from retrieval.exact import NO_ROW, exact_search
 
 EXACT_PAIRS = 60_000**2  # up to this many, all are compared
 PROBED_CELLS = 4
+VERY_CLOSE = 0.985  # two such rows seldom lie in different cells, so two are enough to look in
 TRAINING_ROWS_PER_CELL = 30
 LLOYD_STEPS = 4
 BLOCK_ROWS = 65_536
@@ -67,8 +68,10 @@ def pairs_between(
     if len(queries) * len(vectors) <= EXACT_PAIRS:
         cells = [(np.arange(len(queries)), np.arange(len(vectors)))]
     else:
-        centres = _centres(vectors, round(2 * math.sqrt(len(vectors))), device)
-        probed = _nearest_cells(queries, centres, PROBED_CELLS, device, on_progress)
+        centres = _centres(vectors, round(math.sqrt(len(vectors))), device)
+        probed = _nearest_cells(
+            queries, centres, PROBED_CELLS if above < VERY_CLOSE else 2, device, on_progress
+        )
         homes = (
             probed[:, :1] if queries is vectors else _nearest_cells(vectors, centres, 1, device, on_progress)
         )
