@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+import transfer_engine
 import turtle_engine
 from cli.options import (
     DATA_HELP,
@@ -137,20 +138,23 @@ def demo(
 
 @app.command(rich_help_panel=PANEL)
 def predict(
-    run: RunFolder,
+    run: Annotated[Path, Argument(metavar="RUN", help="A folder that `discover` or `distill` wrote.")],
     data: Data,
-    out: Annotated[Path, Option(help="A .parquet or .csv file.")],
+    out: Annotated[Path, Option(help="A .parquet or .csv file; for a segmentation model, a folder.")],
     batch_size: BatchSize = None,
     device: Device = None,
     store_path: StorePath = None,
     as_json: Json = False,
 ) -> None:
-    """Sort new images into a run's categories.
+    """Label new images with a run or a model bundle.
 
     embedstore predict run/ new-photos/ --out new-labels.parquet
     """
+    from transfer_engine.bundles.bundle import is_bundle
+
+    engine = transfer_engine if is_bundle(run) else turtle_engine
     with open_store(store_path, device, batch_size) as store:
-        result = turtle_engine.predict(run, data, out, store=store)
+        result = engine.predict(run, data, out, store=store)
     skipped = report_skipped(result.skipped)
     if as_json:
         return print_json(

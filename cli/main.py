@@ -7,7 +7,13 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from cli import discovery_commands, maintenance_commands, retrieval_commands, store_commands
+from cli import (
+    discovery_commands,
+    maintenance_commands,
+    retrieval_commands,
+    store_commands,
+    training_commands,
+)
 from cli.terminal import complain
 from embedstore.errors import EmbedstoreError, InputError
 
@@ -36,6 +42,7 @@ app = typer.Typer(
 )
 app.add_typer(discovery_commands.app)
 app.add_typer(retrieval_commands.app)
+app.add_typer(training_commands.app)
 app.add_typer(store_commands.app)
 app.add_typer(maintenance_commands.app)
 

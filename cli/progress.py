@@ -45,4 +45,8 @@ def _status(progress: Progress, task: bars.Task) -> str:
     parts = [f"{progress.done:,}/{progress.total:,}"]
     if task.speed and task.time_remaining is not None:
         parts += [f"{task.speed:,.1f}/s", f"{timedelta(seconds=task.time_remaining)} left"]
-    return " · ".join(parts + [f"{count:,} {name}" for name, count in progress.counts.items()])
+    parts += (
+        f"{name} {figure:.3f}" if isinstance(figure, float) else f"{figure:,} {name}"
+        for name, figure in progress.counts.items()
+    )
+    return " · ".join(parts)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` of `total` steps of one stage; `counts` holds side figures such as failures."""
+    """`done` of `total` steps of one stage; `counts` holds side figures, such as failures or a loss."""
 
     stage: str
     done: int
     total: int
-    counts: Mapping[str, int] = field(default_factory=dict)
+    counts: Mapping[str, float] = field(default_factory=dict)
 
 
 OnProgress = Callable[[Progress], None]

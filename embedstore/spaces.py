@@ -9,6 +9,7 @@ from embedstore.io.files import content_id
 # Raise this when images/decoding.py starts to give other pixels for a file that it already reads.
 DECODE_POLICY = 1
 FAST_SUFFIX = "@fast"
+PATCHES = "patches"  # the pooling that keeps the whole feature map
 
 
 @dataclass(frozen=True)

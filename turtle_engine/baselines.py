@@ -25,14 +25,23 @@ def kmeans_labels(
 
 
 def linear_probe(train: Sequence[np.ndarray], labels: np.ndarray, test: Sequence[np.ndarray]) -> np.ndarray:
-    """Supervised logistic regression on the raw features, with an inverse L2 strength of 1."""
+    """Supervised logistic regression on the raw features."""
     if len(np.unique(labels)) == 1:
         return np.repeat(labels[0], len(test[0]))
     fitted, labelled = (np.hstack(spaces, dtype=np.float32) for spaces in (train, test))
+    weight, bias = fit_logistic(fitted, labels)
+    return np.unique(labels)[(labelled @ weight.T + bias).argmax(1)]
+
+
+def fit_logistic(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row of weights and a bias for each class, in sorted order, with an inverse L2 strength of 1."""
     # The intercept is not penalised, so centring leaves the optimum alone and only speeds L-BFGS up.
-    centre = fitted.mean(0)
+    centre = features.mean(0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        model = LogisticRegression(C=1.0, max_iter=1000).fit(fitted - centre, labels)
-    return model.predict(labelled - centre)
+        model = LogisticRegression(C=1.0, max_iter=1000).fit(features - centre, labels)
+    weight, bias = model.coef_, model.intercept_ - model.coef_ @ centre
+    if len(weight) == 1:  # of two classes, scikit-learn keeps only the difference
+        return np.vstack([-weight, weight]) / 2, np.hstack([-bias, bias]) / 2
+    return weight, bias

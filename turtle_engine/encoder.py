@@ -91,6 +91,10 @@ class TaskEncoder:
         blocks = self._score_blocks(spaces, device, ignore_progress)
         return torch.cat([scores.softmax(1).cpu() for scores in blocks])[:, self._numbers.argsort()].numpy()
 
+    def logits(self, spaces: Sequence[torch.Tensor]) -> torch.Tensor:
+        """(rows, clusters), for a block of rows on this encoder's device."""
+        return self._scores(spaces)[:, self._numbers.argsort()]
+
     def embed(self, spaces: Sequence[torch.Tensor]) -> torch.Tensor:
         """What the projections make of a block of rows."""
         *per_space, mix = self.projections

@@ -28,6 +28,7 @@ class Entry:
     fit: Literal["cover", "squash"] = "cover"
     quick_gelu: bool = False
     fast_size: int | None = None
+    patch: int | None = None
 
     def space(self, revision: str) -> Space:
         resize = self.resize or self.size

@@ -23,7 +23,7 @@ _TIMM_FITS: dict[str, Any] = {"center": "cover", "squash": "squash", "border": "
 def describe_registered(name: str) -> Space:
     library, _, model = name.partition(":")
     backbone = _open_clip_backbone(model) if library == "open_clip" else _timm_backbone(model)
-    return _with_shape(Space(name, (), backbone))
+    return with_shape(Space(name, (), backbone))
 
 
 def describe_local(local: LocalModel, identity: str) -> Space:
@@ -40,7 +40,7 @@ def describe_local(local: LocalModel, identity: str) -> Space:
             backbone = Backbone(
                 "timm", "local", identity, _timm_preprocessing(record), _timm_quick_gelu(record)
             )
-    return _with_shape(Space(folder, (), backbone, folder=folder))
+    return with_shape(Space(folder, (), backbone, folder=folder))
 
 
 def _open_clip_backbone(model: str) -> Backbone:
@@ -120,7 +120,7 @@ def _timm_quick_gelu(record: dict[str, Any]) -> bool:
     return any("natively QuickGELU" in note for note in record.get("notes") or ())
 
 
-def _with_shape(space: Space) -> Space:
+def with_shape(space: Space) -> Space:
     with loading_errors(space.name), torch.inference_mode():
         output = build_network(space, None)(torch.zeros(1, 3, *space.network.preprocessing.size))
     return replace(space, shape=tuple(output.shape[1:]))

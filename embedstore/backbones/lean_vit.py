@@ -89,10 +89,11 @@ def _attend_plainly(
 
 def make_lean(network: Any) -> nn.Module:
     """Swaps the blocks of a plain open_clip or timm ViT in place. Any other network stays as it is."""
-    if type(network) is clip.VisionTransformer and all(map(_is_plain_clip, network.transformer.resblocks)):
-        pools_class_token = network.pool_type == "tok" and network.attn_pool is None
-        network.transformer = _stack(network.transformer.resblocks, _from_clip, pools_class_token)
-    for vit in network.modules():  # open_clip wraps timm's for SigLIP
+    for vit in network.modules():  # it may be wrapped
+        if type(vit) is clip.VisionTransformer and all(map(_is_plain_clip, vit.transformer.resblocks)):
+            pools_class_token = vit.pool_type == "tok" and vit.attn_pool is None
+            vit.transformer = _stack(vit.transformer.resblocks, _from_clip, pools_class_token)
+            break
         if type(vit) is timm_vit.VisionTransformer and all(map(_is_plain_timm, vit.blocks)):
             vit.blocks = _stack(vit.blocks, _from_timm, vit.global_pool == "token" and vit.attn_pool is None)
             break

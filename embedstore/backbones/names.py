@@ -1,6 +1,7 @@
 """From what the user calls a model to its space, without importing torch where that can be helped."""
 
 import difflib
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ from embedstore.backbones.catalogue import catalogue
 from embedstore.backbones.weights import LocalModel, current_revision
 from embedstore.errors import InputError
 from embedstore.io.files import content_id, printable, user_path
-from embedstore.spaces import FAST_SUFFIX, Space
+from embedstore.spaces import FAST_SUFFIX, PATCHES, Space
 from embedstore.store.layout import Layout
 
 
@@ -47,6 +48,24 @@ def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
         f"There is no model '{name}': {hint}`embedstore models` lists the short names, "
         "and open_clip:ARCH/TAG, timm:NAME or a local folder names any other."
     )
+
+
+def patch_space(space: Space, near: tuple[int, int], layout: Layout) -> Space:
+    """The model's feature map of a whole view, squashed to about this size if the model takes any."""
+    size, entry = space.network.preprocessing.size, catalogue().get(space.name.removesuffix(FAST_SUFFIX))
+    if entry and entry.patch and space.folder is None:
+        scale = max(1, math.sqrt(math.prod(size) / math.prod(near)))
+        size = (
+            round(near[0] * scale / entry.patch) * entry.patch,
+            round(near[1] * scale / entry.patch) * entry.patch,
+        )
+    recipe = replace(space.network.preprocessing, size=size, resize=size, fit="squash")
+    unshaped = replace(
+        space,
+        name=f"{space.name} (patches, {size[1]}x{size[0]})",
+        backbone=replace(space.network, preprocessing=recipe, pooling=PATCHES),
+    )
+    return replace(unshaped, shape=_pinned(layout, unshaped.id, lambda: _with_shape(unshaped)).shape)
 
 
 def _fast(space: Space) -> Space:
@@ -88,3 +107,9 @@ def _describe_local(local: LocalModel, identity: str) -> Space:
     from embedstore.backbones.describe import describe_local
 
     return describe_local(local, identity)
+
+
+def _with_shape(space: Space) -> Space:
+    from embedstore.backbones.describe import with_shape
+
+    return with_shape(space)

@@ -12,9 +12,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
+from embedstore.backbones.patches import Patches
 from embedstore.backbones.weights import LocalModel, weights_file
 from embedstore.errors import EmbedstoreError, InputError
-from embedstore.spaces import Space
+from embedstore.spaces import PATCHES, Space
 
 # open_clip builds both towers or neither, so the one that is not wanted is made tiny.
 NO_TEXT_TOWER = {"context_length": 1, "vocab_size": 1, "width": 8, "heads": 1, "layers": 1}
@@ -31,7 +32,8 @@ def load_network(space: Space) -> nn.Module:
 def build_network(space: Space, weights: Path | None) -> nn.Module:
     """With no `weights` the network is random, and good only for measuring shapes and speed."""
     build = _open_clip_network if space.network.library == "open_clip" else _timm_network
-    return build(space, weights).eval().requires_grad_(False)
+    network = build(space, weights)
+    return (Patches(network) if space.network.pooling == PATCHES else network).eval().requires_grad_(False)
 
 
 @contextmanager

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from embedstore.extraction.shares import Share
 from embedstore.progress import OnProgress, Progress
+from embedstore.sources.parts import GUESSED_IMAGE_BYTES
 
 STAGE = "Embedding"
-GUESSED_IMAGE_BYTES = 100_000
 
 
 class Tally:

@@ -24,6 +24,7 @@ HEADER_WITHIN_ROWS = 50
 HEADER_WITHIN_CHARACTERS = 2**20
 
 PATH_HEADINGS = [{"path", "filepath", "imagepath"}, {"file", "filename", "image", "imagename"}]
+NAME_HEADINGS = {"names", "label", "labels", "class", "classes", "classname", "category"}
 LABEL_HEADINGS = [{"label", "labels"}, {"class", "classname", "category"}]
 # What spreadsheets and databases write for a gap. R writes NA, which may also be a class.
 GAPS = {"", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL"}

@@ -5,6 +5,8 @@ from typing import Any
 
 import jinja2
 
+from embedstore.reports.charts import colour
+
 
 def render(package: str, template: str, filters: Mapping[str, Callable[..., str]], **values: Any) -> str:
     """`template` lies in that package's `templates` folder, and may extend page.html.jinja."""
@@ -15,5 +17,5 @@ def render(package: str, template: str, filters: Mapping[str, Callable[..., str]
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format, **filters}
+    templates.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format, "colour": colour, **filters}
     return templates.get_template(template).render(values)

@@ -31,7 +31,11 @@ def thumbnail(load: Callable[[], Image.Image]) -> str | None:
     side = min(image.size)
     left, top = (image.width - side) // 2, (image.height - side) // 2
     square = image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
-    square.info.clear()  # the report gets shared, and a photograph's metadata can say where it was taken
+    return data_url(square)
+
+
+def data_url(image: Image.Image) -> str:
+    image.info.clear()  # the report gets shared, and a photograph's metadata can say where it was taken
     buffer = io.BytesIO()
-    square.save(buffer, "WEBP", quality=QUALITY, method=2)
+    image.save(buffer, "WEBP", quality=QUALITY, method=2)
     return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -22,6 +22,7 @@ from embedstore.sources.rows import (
 from embedstore.sources.sidecars import SIDECAR_SCHEMA, sample_of, sidecar_columns
 from embedstore.store.keys import HASH_TYPE
 
+GUESSED_IMAGE_BYTES = 100_000  # for progress through an archive that has not been counted
 MAX_FILE_BYTES = 512 * 2**20
 IMAGE_SUFFIXES = frozenset({
     "jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "gif", "bmp", "webp", "avif", "avifs",

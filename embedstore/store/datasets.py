@@ -142,12 +142,13 @@ class Dataset:
         return snapshot.vectors(self.vector_keys(view), checked=checked)
 
     def vector_keys(self, view: View = WHOLE_IMAGE) -> Keys:
-        """The rows of a transfer set may be crops, each with its own view."""
+        """The rows of a transfer set may be crops already; `view` is then of the crop."""
         if "view" not in self.schema.names:
             return Keys.of(items_from_arrow(self.column("hash")), view.id)
-        if view != WHOLE_IMAGE:
-            raise InputError(f"The rows of '{self.name}' are crops already; ask for no view.")
-        return keys_of(pa.table({name: self.column(name) for name in ("hash", "view")}))
+        keys = keys_of(pa.table({name: self.column(name) for name in ("hash", "view")}))
+        _, firsts, kinds = np.unique(keys.views, return_index=True, return_inverse=True)
+        ids = np.array([view.inside(self.view(int(row))).id for row in firsts], np.uint64)
+        return Keys(keys.items, ids[kinds])
 
     def count_missing(self, space: Space) -> int:
         snapshot = Snapshot(SpaceFolder(self.layout, space))

@@ -1,5 +1,6 @@
 """The public face of a store."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ from embedstore.backbones.names import resolve_model
 from embedstore.errors import InputError
 from embedstore.exchange.exporting import check_export_path, export_vectors
 from embedstore.exchange.importing import import_vectors
-from embedstore.extraction.additions import embed_images, embed_views
+from embedstore.extraction.additions import embed_images, embed_views, record_views
 from embedstore.extraction.embedding import Embedding
 from embedstore.extraction.job import Job, Outcome, Work
 from embedstore.extraction.shares import Shard
@@ -46,6 +47,8 @@ from embedstore.views import WHOLE_IMAGE, View
 
 Model = str | Path | Space
 Data = str | Path | Dataset
+
+VIEWS_AT_ONCE = 16  # an image waits in the pipeline with the pixels of all its views
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,7 @@ class Store:
             raise InputError("--shard and --ray both divide the work; give only one.")
         part, address = Shard.parse(shard), places.absolute(source)
         spaces = list(map(_computable, self.spaces_of(_as_list(models) or preset_models())))
-        self._record_views(views)
+        record_views(self.layout, views)
         targets = [Target(space, view) for space in spaces for view in dict.fromkeys([WHOLE_IMAGE, *views])]
         return Embedding(self.layout, address, name, targets, part).run(self._do)
 
@@ -127,6 +130,10 @@ class Store:
         dataset = data if isinstance(data, Dataset) else dataset_named(self.layout, data)
         if dataset is None:
             return self.embed(str(data), wanted)
+        if dataset.selected_from and dataset.root is not None and wanted:
+            dataset = replace(dataset, spaces=tuple(self.spaces_of(wanted)))
+            self.embed_views(dataset, [WHOLE_IMAGE])
+            return dataset
         if dataset.source is None:
             spaces = [dataset.space(m if isinstance(m, Space) else str(m)) for m in wanted or dataset.spaces]
             return replace(dataset, spaces=tuple(dict.fromkeys(spaces)))
@@ -160,11 +167,13 @@ class Store:
         )
         return np.array([vectors[str(file)] for file in files])
 
-    def embed_views(self, dataset: Dataset, views: Sequence[View]) -> None:
-        """Computes what the store lacks of these crops of the rows, and leaves the dataset as it is."""
-        self._record_views(views)
-        for space in dataset.spaces if views else ():
-            embed_views(dataset, _computable(space), views, self.device, self.batch_size, self.on_progress)
+    def embed_views(self, dataset: Dataset, views: Sequence[View], rows: np.ndarray | None = None) -> None:
+        """Computes what the store lacks of these crops of all or some rows. The dataset stays as it is."""
+        for space, start in itertools.product(dataset.spaces, range(0, len(views), VIEWS_AT_ONCE)):
+            some = views[start : start + VIEWS_AT_ONCE]
+            embed_views(
+                dataset, _computable(space), some, rows, self.device, self.batch_size, self.on_progress
+            )
 
     def import_vectors(
         self, file: str | Path, *, name: str, space: str, column: str | None = None
@@ -252,10 +261,6 @@ class Store:
         else:
             work = partial(remove_unused, self.layout, self.on_progress)
         return tidy(self.layout, self.on_progress, work)
-
-    def _record_views(self, views: Sequence[View]) -> None:
-        for view in views:
-            self.layout.write_record(f"views/{view.id:016x}.json", view.to_json())
 
     def _do(self, work: Work) -> Outcome:
         if self.ray:

@@ -1,13 +1,13 @@
 """A gallery's candidates, whole or cropped, and the rules that keep some of them out."""
 
 import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from embedstore import Dataset, View
 from embedstore.arrays import Rows
+from embedstore.store.view_vectors import ViewVectors
 from embedstore.views import WHOLE_IMAGE
 from retrieval.duplicates.matching import Matcher, Side
 from retrieval.duplicates.pairs import BLOCK_ROWS, Subset, pairs_between, pairs_within
@@ -15,45 +15,15 @@ from retrieval.duplicates.sketches import Sketches
 from retrieval.exact import NO_ROW, exact_search
 
 SAME_IMAGE = 0.99
-CROP_AREAS, CROP_ASPECTS = (0.1, 0.7), (3 / 4, 4 / 3)
+CROP_AREAS = (0.1, 0.7)
 
 
-def crop_views(count: int) -> list[View]:
-    """Always the same ones, so that their vectors are computed once, whatever the seed and the count."""
-    views = []
-    for number in range(count):
-        area, aspect, left, top = (
-            (number + 1) * math.sqrt(prime) % 1 for prime in (2, 3, 5, 7)
-        )  # evenly spread
-        area = CROP_AREAS[0] + area * (CROP_AREAS[1] - CROP_AREAS[0])
-        aspect = CROP_ASPECTS[0] + aspect * (CROP_ASPECTS[1] - CROP_ASPECTS[0])
-        width, height = math.sqrt(area * aspect), math.sqrt(area / aspect)
-        left, top = left * (1 - width), top * (1 - height)
-        views.append(View((round(left, 3), round(top, 3), round(left + width, 3), round(top + height, 3))))
-    return views
-
-
-class Candidates:
-    """The vectors of each view in turn: candidate c is view c // n of image c % n."""
+class Candidates(ViewVectors):
+    """The crops of a gallery's images, or without any the images themselves."""
 
     def __init__(self, dataset: Dataset, views: Sequence[View]) -> None:
-        self.dataset, self.views = dataset, list(views) or [WHOLE_IMAGE]
-        self._vectors = [dataset.vectors(view=view) for view in self.views]
+        super().__init__(dataset, views or [WHOLE_IMAGE])
         self.every_view = self._vectors + ([dataset.vectors()] if views else [])
-        self.shape = (len(self.views) * len(dataset), *self._vectors[0].shape[1:])
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, chosen: slice | np.ndarray) -> np.ndarray:
-        if len(self._vectors) == 1:
-            return self._vectors[0][chosen]
-        numbers = np.arange(*chosen.indices(len(self))) if isinstance(chosen, slice) else chosen
-        views, images = np.divmod(numbers, len(self.dataset))
-        vectors = np.empty((len(numbers), *self.shape[1:]), self._vectors[0].dtype)
-        for view in np.unique(views).tolist():
-            vectors[views == view] = self._vectors[view][images[views == view]]
-        return vectors
 
     def of_images(self, images: np.ndarray) -> np.ndarray:
         return (np.arange(len(self.views))[:, None] * len(self.dataset) + images).ravel()

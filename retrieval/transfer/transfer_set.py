@@ -22,11 +22,12 @@ from embedstore.store.segments import SpaceFolder
 from embedstore.store.selections import check_selection_name, publish_selection
 from embedstore.store.store import Data, Model
 from embedstore.store.vectors import Snapshot
+from embedstore.views import spread_crops
 from retrieval.duplicates.matching import WORTH_A_LOOK, Matcher, Side
 from retrieval.duplicates.sketches import Sketches
 from retrieval.exact import check_queries
 from retrieval.filters import matching_rows
-from retrieval.transfer.gallery import Candidates, Exclusion, Gate, crop_views
+from retrieval.transfer.gallery import CROP_AREAS, Candidates, Exclusion, Gate
 from retrieval.transfer.report import transfer_sheet
 from retrieval.transfer.selection import Drawing, Drawn, fill
 
@@ -85,7 +86,7 @@ def transfer_set(
     check_selection_name(store.layout, name)
 
     whole = store.load(gallery, model)
-    space, views = whole.spaces[-1], crop_views(crops)
+    space, views = whole.spaces[-1], spread_crops(crops, CROP_AREAS)
     asking = store.load(queries, space)
     excluded = [store.load(data, space) for data in ([exclude] if isinstance(exclude, Data) else exclude)]
     if whole.selected_from or (whole.root is None and (crops or out is not None)):

@@ -9,6 +9,7 @@ from PIL import Image
 
 from embedstore import InputError
 from embedstore.arrays import unit_length
+from embedstore.views import spread_crops
 from layouts import picture, write_files, write_gallery
 from retrieval import transfer_set
 from retrieval.transfer import gallery, selection
@@ -103,7 +104,7 @@ def test_crops_are_computed_once(store, images, tiny_vit, forward_passes):
     transfer_set("task", "web", 10, "set", crops=4, model=tiny_vit)
     forward_passes.clear()
     transfer_set("task", "web", 20, "set", crops=2, model=tiny_vit, seed=5)
-    assert not forward_passes and len(set(gallery.crop_views(100))) == 100
+    assert not forward_passes and len(set(spread_crops(100, gallery.CROP_AREAS))) == 100
 
 
 def test_a_set_is_a_dataset_and_can_be_written_as_tars(cli, store, images, tiny_vit):

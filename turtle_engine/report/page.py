@@ -56,7 +56,7 @@ def render_report(findings: Findings) -> str:
     return render(
         __package__ or "",
         "report.html.jinja",
-        {"colour": _colour},
+        {},
         run=run,
         listed=by_size[:MAX_LISTED_CLUSTERS],
         cards=cards,
@@ -97,8 +97,3 @@ def _captions(
             if all((abs(place - other) > (0.12, 0.05)).any() for _, other in captions):
                 captions.append((cluster, place))
     return captions
-
-
-def _colour(cluster: int) -> str:
-    """Steps of the golden angle keep neighbouring numbers far apart in hue, however many there are."""
-    return f"hsl({(215 + cluster * 137.508) % 360:.0f} 64% {(52, 42, 62)[cluster // 5 % 3]}%)"

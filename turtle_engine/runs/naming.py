@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 from embedstore import InputError, Space, Store
 from embedstore.arrays import unit_length
-from embedstore.io.user_tables import read_column
+from embedstore.io.user_tables import NAME_HEADINGS, read_column
 
 PROMPTS = (
     "a photo of a {}.",
@@ -21,7 +21,6 @@ PROMPTS = (
 # Beyond this many names one prompt serves, as each costs a pass through the text tower.
 ALL_PROMPTS_UP_TO = 300
 MAX_NAMES = 50_000
-NAME_HEADINGS = {"names", "label", "labels", "class", "classes", "classname", "category"}
 
 
 def read_names(path: Path) -> list[str]:

@@ -8,10 +8,14 @@ from typing import Any, Literal, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
 from embedstore import Dataset, InputError, Space, Store
 from embedstore.io.files import user_path
 from embedstore.store.layout import refuse_newer
+from turtle_engine.encoder import TaskEncoder
+from turtle_engine.runs.label_tables import label_table
 
 FORMAT_VERSION = 1
 
@@ -88,6 +92,14 @@ class Run:
     def n_clusters(self) -> int:
         return len(self.clusters)
 
+    @property
+    def names(self) -> list[str]:
+        return [cluster.name for cluster in self.clusters]
+
+    @property
+    def name_sources(self) -> list[str]:
+        return [cluster.name_source for cluster in self.clusters]
+
     def is_complete(self) -> bool:
         extras = (KNOWN, SUSPECTS) if self.counts["known"] else ()
         return all(
@@ -97,6 +109,12 @@ class Run:
     def labels(self) -> pa.Table:
         """Columns `key`, `cluster`, `name`, `confidence` and `name_source`."""
         return self._table(LABELS)
+
+    def encoder(self) -> TaskEncoder:
+        try:
+            return TaskEncoder.from_tensors(load_file(self.path / MODEL))
+        except (FileNotFoundError, SafetensorError, KeyError, ValueError) as error:
+            raise damaged(self.path / MODEL) from error
 
     def known_labels(self) -> dict[str, str]:
         """The labels that the user gave, by key."""
@@ -126,15 +144,7 @@ class Run:
         )
 
     def label_table(self, keys: pa.ChunkedArray, labels: np.ndarray, confidence: np.ndarray) -> pa.Table:
-        return pa.table(
-            {
-                "key": keys,
-                "cluster": labels.astype(np.int32),
-                "name": pa.array([cluster.name for cluster in self.clusters]).take(labels),
-                "confidence": confidence.astype(np.float32),
-                "name_source": pa.array([cluster.name_source for cluster in self.clusters]).take(labels),
-            }
-        )
+        return label_table(self.names, self.name_sources, keys, labels, confidence)
 
     def _table(self, name: str) -> pa.Table:
         try:

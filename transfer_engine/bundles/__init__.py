@@ -1,0 +1,1 @@
+"""A model bundle: a trained network, ready to deploy."""

@@ -1,0 +1,123 @@
+"""From a few labels, or a discovery run, to a model bundle."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from embedstore import Store
+from embedstore.io.files import user_path
+from embedstore.io.outputs import check_output_folder
+from embedstore.progress import ignore_progress
+from embedstore.store.store import Data, Model
+from transfer_engine.bundles.bundle import OUTPUT_KIND, Bundle
+from transfer_engine.bundles.writing import Outcome, write_bundle
+from transfer_engine.distillation.forecast import Forecast
+from transfer_engine.distillation.inputs import DEFAULT_VOID, Inputs, Sources, gather
+from transfer_engine.distillation.job import Job
+from transfer_engine.distillation.recipe import BUDGETS, DEFAULT_STUDENT, Recipe, make_plan, student_size
+from transfer_engine.examples.examples import Examples
+from transfer_engine.examples.masks import Masks
+from transfer_engine.examples.reading import read_image
+from transfer_engine.networks.students import StartingPoint
+from transfer_engine.training.team import Team, joined
+from turtle_engine import Run
+
+SIZED_IMAGES = 15
+
+
+def distill(
+    out: str | Path,
+    *,
+    labelled: Data | None = None,
+    transfer: Data | None = None,
+    gallery: Data | None = None,
+    transfer_size: int | None = None,
+    from_run: str | Path | Run | None = None,
+    test: Data | None = None,
+    labels: str | Path | None = None,
+    classes: str | Path | None = None,
+    void: int | None = DEFAULT_VOID,
+    models: Model | Sequence[Model] | None = None,
+    recipe: Recipe | None = None,
+    store: Store | None = None,
+    on_forecast: Callable[[Forecast], None] | None = None,
+) -> Bundle:
+    """Trains a small model, and writes it to the folder `out`. After a kill, the same call goes on.
+
+    The teacher is the run `from_run`, or a head on the cached features of `models`, fitted to `labelled`.
+    The student learns from it on `transfer`, or on `transfer_size` images retrieved from `gallery`, or on
+    the run's own. `test` is only ever scored. `labels` is a table to use in place of folder names.
+    A folder with images/ and masks/ in it asks for segmentation: `classes` is then a file that names the
+    values in turn, and `void` the value to ignore. `on_forecast` hears the cost before it is spent.
+    """
+    sources = Sources(
+        labelled, transfer, gallery, transfer_size, from_run, test, labels, classes, void, models
+    )
+    recipe, folder = recipe or Recipe(), user_path(out)
+    sources.check(recipe)
+    check_output_folder(folder, OUTPUT_KIND)
+    store = store or Store()
+    with joined(store.device) as team:
+        job = team.leader_first(lambda: prepare(sources, recipe, folder, store, team))
+        team.from_leader(lambda: on_forecast and on_forecast(job.forecast()))
+        job.embed()
+        job.train()
+        return team.from_leader(lambda: finish(job))
+
+
+def prepare(sources: Sources, recipe: Recipe, out: Path, store: Store, team: Team) -> Job:
+    if team.size > 1:
+        store = copy.copy(store)
+        store.device = str(team.device)
+        store.on_progress = store.on_progress if team.is_leader else ignore_progress
+    budget = BUDGETS[sources.task, team.device.type == "cpu"]
+    start = StartingPoint.named(recipe.student or DEFAULT_STUDENT, recipe.is_pretrained, store)
+    inputs = gather(sources, recipe, budget.transfer_size, store)
+    size = student_size(recipe, inputs.task, budget, _usual_size(_trained_on(inputs)))
+    counts = len(inputs.labelled or ()), len(inputs.transfer or ())
+    return Job(
+        inputs,
+        recipe,
+        make_plan(recipe, inputs.task, budget, size, *counts, team.size),
+        start,
+        out,
+        store,
+        team,
+    )
+
+
+def finish(job: Job) -> Bundle:
+    inputs = job.inputs
+    truth = inputs.labelled and inputs.labelled.truth
+    shown = inputs.scored or replace(_trained_on(inputs), truth=None).sample(64)
+    outcome = Outcome(
+        student=job.student,
+        classes=inputs.names,
+        name_sources=inputs.run.name_sources if inputs.run else ["known"] * len(inputs.names),
+        mask_values=truth.values if isinstance(truth, Masks) else None,
+        exam=job.exam(shown),
+        scored_on=inputs.scored_on or "training images",
+        spaces=job.teacher.spaces,
+        record=job.record(),
+        histories=job.histories,
+        notes=inputs.notes,
+        skipped=inputs.skipped,
+    )
+    bundle = write_bundle(outcome, job.out, job.store.on_progress)
+    job.checkpoints.discard()
+    return bundle
+
+
+def _trained_on(inputs: Inputs) -> Examples:
+    examples = inputs.labelled or inputs.transfer
+    assert examples is not None
+    return examples
+
+
+def _usual_size(examples: Examples) -> tuple[float, float]:
+    sizes = [read_image(examples.dataset, row).size for row in examples.sample(SIZED_IMAGES).rows.tolist()]
+    width, height = np.median(sizes, axis=0)
+    return height, width

@@ -1,0 +1,277 @@
+"""From what the user names to the examples that are trained on, and those that are scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from embedstore import Dataset, InputError, Space, Store
+from embedstore.backbones.catalogue import preset_models
+from embedstore.io.files import content_id, user_path
+from embedstore.io.user_tables import check_table_file
+from embedstore.sources.rows import Failure
+from embedstore.store.datasets import as_name
+from embedstore.store.keys import ItemSet
+from embedstore.store.store import Data, Model
+from retrieval import transfer_set
+from transfer_engine.distillation.recipe import Recipe
+from transfer_engine.examples.classes import check_classes, class_numbers, classified
+from transfer_engine.examples.examples import Examples
+from transfer_engine.examples.masks import Masks, read_class_names, segmented, split_folders
+from transfer_engine.examples.splits import held_out, leaked
+from transfer_engine.networks.blueprint import Task
+from turtle_engine import Run
+
+DEFAULT_VOID = 255
+RETRIEVED_PER_QUERY = 50
+# Without test images, a fifth of the labels is scored instead, if that is enough to mean something.
+LABELS_HELD_OUT, LEAST_LABELS_HELD_OUT = 0.2, {"classification": 50, "segmentation": 10}
+TRANSFER_HELD_OUT, MOST_HELD_OUT = 0.05, 2000
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The arguments of `distill` that name data."""
+
+    labelled: Data | None
+    transfer: Data | None
+    gallery: Data | None
+    transfer_size: int | None
+    from_run: str | Path | Run | None
+    test: Data | None
+    labels: str | Path | None
+    classes: str | Path | None
+    void: int | None
+    models: Model | Sequence[Model] | None
+
+    @property
+    def task(self) -> Task:
+        return "segmentation" if split_folders(self.labelled) else "classification"
+
+    def check(self, recipe: Recipe) -> None:
+        """The faults that can be seen before any image is embedded."""
+        if (self.labelled is None) == (self.from_run is None):
+            raise InputError(
+                "Give the teacher either labels or a discovery run: one of --labelled and --from-run."
+            )
+        if self.transfer is not None and self.gallery is not None:
+            raise InputError("--transfer and --gallery both give the transfer set; give only one.")
+        if self.transfer_size is not None and self.gallery is None:
+            raise InputError("--transfer-size goes with --gallery.")
+        if self.from_run is not None:
+            needless = {
+                "--labels": self.labels,
+                "--model": self.models,
+                "--finetune-epochs": recipe.finetune_epochs,
+            }
+            for flag, value in (
+                needless | {f"--method {recipe.method}": recipe.target != "predictions"}
+            ).items():
+                if value:
+                    raise InputError(
+                        f"--from-run and {flag} do not go together; the run is the whole teacher."
+                    )
+        elif recipe.target is not None and self.transfer is None and self.gallery is None:
+            raise InputError(
+                "Give unlabelled images to learn from as --transfer, or a --gallery to retrieve them from."
+            )
+        if self.task == "segmentation" and self.labels is not None:
+            raise InputError(f"{self.labelled} holds masks, so it takes no --labels.")
+        if self.task == "classification" and (self.classes is not None or self.void != DEFAULT_VOID):
+            raise InputError(
+                "--classes and --void describe masks; give --labelled a folder with images/ and masks/ in it."
+            )
+        if self.test is not None and bool(split_folders(self.test)) != (self.task == "segmentation"):
+            raise InputError(
+                "Only one of --labelled and --test is a folder with images/ and masks/; label both alike."
+            )
+        for table in filter(None, (self.labels, self.classes)):
+            check_table_file(user_path(table))
+
+
+@dataclass
+class Inputs:
+    """`scored` are never trained on, and are called `scored_on`. `spaces` are the teacher's pooled ones."""
+
+    task: Task
+    spaces: list[Space]
+    run: Run | None = None
+    labelled: Examples | None = None
+    transfer: Examples | None = None
+    scored: Examples | None = None
+    scored_on: str | None = None
+    notes: list[str] = field(default_factory=list)
+    skipped: list[Failure] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        if self.run is not None:
+            return self.run.names
+        assert self.labelled is not None and self.labelled.truth is not None
+        return self.labelled.truth.names
+
+    def describe(self) -> dict[str, dict[str, object]]:
+        """Each part's dataset, and a `content` that changes whenever its images or their labels do."""
+        parts = {"labelled": self.labelled, "transfer": self.transfer, "scored": self.scored}
+        return {
+            role: {
+                "name": part.dataset.name,
+                "version": part.dataset.version,
+                "images": len(part),
+                "content": content_id(
+                    [part.dataset.fingerprint, part.rows.tolist(), part.truth and part.truth.identity]
+                ),
+            }
+            for role, part in parts.items()
+            if part is not None
+        }
+
+
+def gather(sources: Sources, recipe: Recipe, most_retrieved: int, store: Store) -> Inputs:
+    """Embeds the whole images that the store lacks."""
+    return _Gathering(sources, store).inputs(recipe, most_retrieved)
+
+
+class _Gathering:
+    def __init__(self, sources: Sources, store: Store) -> None:
+        self._sources, self._store = sources, store
+        run = None if sources.from_run is None else Run.open(sources.from_run)
+        self._inputs = Inputs(sources.task, store.spaces_of(run.spaces) if run else [], run)
+
+    def inputs(self, recipe: Recipe, most_retrieved: int) -> Inputs:
+        sources, inputs = self._sources, self._inputs
+        if sources.labelled is not None:
+            inputs.labelled = self._labelled(sources.labelled)
+        if sources.test is not None:
+            inputs.scored, inputs.scored_on = self._test(sources.test), "test images"
+            inputs.labelled = inputs.labelled and self._without_leaks(inputs.labelled, "labelled set")
+        elif inputs.labelled is not None:
+            self._hold_out_labels(inputs.labelled)
+        if inputs.labelled is not None and inputs.task == "classification":
+            inputs.notes += check_classes(inputs.labelled)
+        if recipe.target is not None:
+            inputs.transfer = self._transfer(most_retrieved)
+        if inputs.scored is None or inputs.scored.truth is None:
+            inputs.notes.append("No labels could be spared to measure accuracy; give --test for that.")
+        return inputs
+
+    def _load(self, data: Data) -> Dataset:
+        """The first data fixes the spaces, unless the user or a run did."""
+        inputs, folders = self._inputs, split_folders(data)
+        dense_default = preset_models()[-1:] if inputs.task == "segmentation" else None
+        dataset = self._store.load(
+            folders[0] if folders else data, inputs.spaces or self._sources.models or dense_default
+        )
+        self._check_pixels(dataset)
+        inputs.spaces = list(dataset.spaces)
+        inputs.skipped = list(dict.fromkeys([*inputs.skipped, *dataset.failures]))
+        return dataset
+
+    def _check_pixels(self, dataset: Dataset) -> None:
+        if dataset.root is None or dataset.is_imported:
+            raise InputError(
+                f"'{dataset.name}' was imported as vectors; a student learns from images, "
+                "so give their source."
+            )
+
+    def _labelled(self, data: Data) -> Examples:
+        sources, folders = self._sources, split_folders(data)
+        names = None if sources.classes is None else read_class_names(user_path(sources.classes))
+        dataset = self._load(data)
+        if folders:
+            examples = segmented(dataset, folders[1], sources.void, names)
+        else:
+            examples = classified(dataset, None if sources.labels is None else user_path(sources.labels))
+        if sources.labels is None and (unlabelled := len(dataset) - len(examples)):
+            self._inputs.notes.append(
+                f"{unlabelled:,} images of '{dataset.name}' have no label, and are not used as labelled ones."
+            )
+        return examples
+
+    def _test(self, data: Data) -> Examples:
+        dataset, labelled = self._load(data), self._inputs.labelled
+        if folders := split_folders(data):
+            assert labelled is not None and isinstance(labelled.truth, Masks)
+            return segmented(dataset, folders[1], self._sources.void, None, like=labelled.truth)
+        return classified(dataset, names=self._inputs.names if labelled else None)
+
+    def _hold_out_labels(self, labelled: Examples) -> None:
+        inputs = self._inputs
+        groups = class_numbers(labelled) if inputs.task == "classification" else None
+        chosen = held_out(labelled, min(LABELS_HELD_OUT, MOST_HELD_OUT / len(labelled)), groups)
+        if chosen.sum() >= LEAST_LABELS_HELD_OUT[inputs.task]:
+            inputs.labelled, inputs.scored, inputs.scored_on = (
+                labelled[~chosen],
+                labelled[chosen],
+                "held-out labels",
+            )
+
+    def _transfer(self, most_retrieved: int) -> Examples:
+        sources, inputs = self._sources, self._inputs
+        if sources.transfer is not None:
+            dataset = self._load(sources.transfer)
+        else:
+            if inputs.labelled is None:
+                assert inputs.run is not None
+                dataset = inputs.run.open_dataset(self._store)
+            else:
+                dataset = inputs.labelled.dataset
+            if sources.gallery is not None:
+                dataset = self._retrieve(dataset, sources.gallery, most_retrieved)
+            self._check_pixels(dataset)
+        transfer = Examples(dataset, np.arange(len(dataset)))
+        if sources.test is not None:
+            return self._without_leaks(transfer, "transfer set")
+        if inputs.scored is not None:
+            return transfer[~ItemSet(inputs.scored.items()).contains(transfer.items())]
+        chosen = held_out(transfer, min(TRANSFER_HELD_OUT, MOST_HELD_OUT / len(transfer)))
+        if inputs.labelled is not None:  # the last stage trains on those
+            chosen &= ~ItemSet(inputs.labelled.items()).contains(transfer.items())
+        if not chosen.any() or chosen.all():
+            return transfer
+        inputs.scored, inputs.scored_on = transfer[chosen], "held-out transfer images"
+        return transfer[~chosen]
+
+    def _retrieve(self, queries: Dataset, gallery: Data, most: int) -> Dataset:
+        """Only the space that ranks the gallery is computed for all of it."""
+        sources, inputs, folders = self._sources, self._inputs, split_folders(gallery)
+        whole = self._store.load(folders[0] if folders else gallery, inputs.spaces[-1])
+        self._check_pixels(whole)
+        size = min(RETRIEVED_PER_QUERY * len(queries), most, len(whole))
+        retrieved = transfer_set(
+            queries,
+            whole,
+            size if sources.transfer_size is None else sources.transfer_size,
+            as_name(f"{whole.name[:25]}-for-{queries.name[:25]}"),
+            exclude=inputs.scored.dataset if inputs.scored is not None and sources.test is not None else (),
+            store=self._store,
+        )
+        inputs.skipped += whole.failures
+        inputs.notes += [
+            f"Retrieved {retrieved.retrieved:,} of the gallery's {len(whole):,} images as "
+            f"'{retrieved.dataset.name}'"
+            + (
+                f", passing over {retrieved.excluded:,} that are like test images."
+                if retrieved.excluded
+                else "."
+            ),
+            *retrieved.notes,
+        ]
+        return retrieved.dataset
+
+    def _without_leaks(self, examples: Examples, role: str) -> Examples:
+        inputs = self._inputs
+        assert inputs.scored is not None
+        found = leaked(examples, inputs.scored, inputs.spaces[-1], self._store)
+        if found.all():
+            raise InputError(
+                f"Every image of the {role} is a test image too; give --test images that are not trained on."
+            )
+        if found.any():
+            example = examples.dataset.keys[examples.rows[found.argmax()]]
+            inputs.notes.append(
+                f"The {role} holds {found.sum():,} test images or copies of them, such as {example}; "
+                "they are left out."
+            )
+        return examples[~found]

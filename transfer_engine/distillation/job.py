@@ -1,0 +1,249 @@
+"""The three stages of one distillation."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from embedstore import Space, Store
+from embedstore.backbones.names import patch_space
+from embedstore.io.files import sha256_of
+from embedstore.progress import ignore_progress
+from embedstore.views import WHOLE_IMAGE
+from transfer_engine.distillation.forecast import Forecast, Need, embedding_cost, step_seconds
+from transfer_engine.distillation.inputs import Inputs
+from transfer_engine.distillation.objectives import MatchFeatures, MatchLabels, MatchPredictions
+from transfer_engine.distillation.recipe import Plan, Recipe
+from transfer_engine.distillation.teachers import DenseHead, Teacher, probe_teacher, run_teacher
+from transfer_engine.examples.examples import Examples
+from transfer_engine.examples.feeds import (
+    Feed,
+    feature_feeds,
+    in_turn,
+    pixel_feed,
+    training_views,
+    truth_feed,
+)
+from transfer_engine.examples.marking import Exam
+from transfer_engine.networks.students import StartingPoint, Student
+from transfer_engine.training.checkpoints import Checkpoints
+from transfer_engine.training.loop import Trainer, seeded
+from transfer_engine.training.stages import History, Schedule, Stage
+from transfer_engine.training.team import Team
+from turtle_engine.runs.run import MODEL
+
+VALIDATION_IMAGES = {"classification": 1000, "segmentation": 32}
+
+
+@dataclass
+class Job:
+    inputs: Inputs
+    recipe: Recipe
+    plan: Plan
+    start: StartingPoint
+    out: Path
+    store: Store
+    team: Team
+    histories: list[History] = field(default_factory=list)
+
+    def forecast(self) -> Forecast:
+        inputs, plan, steps, seconds = self.inputs, self.plan, 0, 0.0
+        is_dense = inputs.task == "segmentation"
+
+        def blank(schedule: Schedule, shape: Sequence[int], dtype: type) -> np.ndarray:
+            return np.zeros((schedule.batch_size // self.team.size, *shape), dtype)
+
+        if plan.head is not None and inputs.labelled is not None:
+            batch = [
+                blank(plan.head, plan.size, np.int16),
+                *(blank(plan.head, s.shape, np.float16) for s in self.head_spaces),
+            ]
+            seconds += plan.head.steps(len(inputs.labelled)) * step_seconds(
+                self._dense_head, batch, plan.head, self.team
+            )
+        for schedule, examples in ((plan.transfer, inputs.transfer), (plan.labels, inputs.labelled)):
+            if schedule is not None and examples is not None:
+                steps += schedule.steps(len(examples))
+        schedule = plan.transfer or plan.labels
+        assert schedule is not None
+        batch = [
+            blank(schedule, (*plan.size, 3), np.uint8),
+            blank(schedule, plan.size if is_dense else (), np.int16),
+        ]
+        seconds += steps * step_seconds(MatchLabels(self.student), batch, schedule, self.team)
+        vectors, size, embedding = embedding_cost(self._needs(), self.store)
+        return Forecast(
+            self.start.architecture,
+            plan.size,
+            plan.views,
+            steps,
+            vectors,
+            size,
+            embedding / self.team.size,
+            seconds,
+            inputs.notes,
+        )
+
+    def embed(self) -> None:
+        """The only use of a backbone."""
+        for need in self._needs():
+            need.fill(self.store, self.team)
+
+    def train(self) -> None:
+        if self.plan.head is not None:
+            self._train(self._head_stage(self.plan.head))
+        if self.plan.transfer is not None:
+            self._train(self.transfer_stage(self.plan.transfer))
+        if self.plan.labels is not None:
+            self._train(self._label_stage(self.plan.labels))
+
+    @cached_property
+    def student(self) -> Student:
+        with seeded(self.team.device, self.recipe.seed):
+            return self.start.student(self.inputs.task, len(self.inputs.names), self.plan.size)
+
+    @cached_property
+    def teacher(self) -> Teacher:
+        labelled, device = self.inputs.labelled, self.team.device
+        if labelled is None:
+            assert self.inputs.run is not None
+            return run_teacher(self.inputs.run, device)
+        if self.plan.head is not None:
+            return self._dense_head.as_teacher(device)
+        return probe_teacher(labelled, self.head_spaces, training_views(self.plan.head_views), device)
+
+    @cached_property
+    def head_spaces(self) -> list[Space]:
+        return self._patches(self.inputs.spaces) if self.inputs.task == "segmentation" else self.inputs.spaces
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        record = self.record()  # a dataset may be renamed, or gain a version, and still be the same
+        data = {role: part["content"] for role, part in record["data"].items()}
+        spaces = [space.id for space in self.inputs.spaces]
+        return Checkpoints(self.out, record | {"data": data, "spaces": spaces, "options": self.start.options})
+
+    def record(self) -> dict[str, Any]:
+        """With the teacher's spaces, all that decides the weights."""
+        run = self.inputs.run
+        return {
+            "data": self.inputs.describe()
+            | ({"run": {"content": sha256_of(run.path / MODEL)}} if run else {}),
+            "settings": {
+                "method": self.recipe.method,
+                "student": self.start.architecture,
+                "pretrained": self.start.identity,
+                "seed": self.recipe.seed,
+                "plan": asdict(self.plan),
+            },
+        }
+
+    def exam(self, examples: Examples) -> Exam:
+        pixels = [pixel_feed(examples, [WHOLE_IMAGE], self.student.blueprint.preprocessing, ignore_progress)]
+        features = feature_feeds(examples, self.teacher.spaces, [WHOLE_IMAGE])
+
+        def whole(feeds: Sequence[Feed], chosen: np.ndarray) -> list[torch.Tensor]:
+            return [
+                torch.from_numpy(feed(chosen, np.zeros_like(chosen))).to(self.team.device) for feed in feeds
+            ]
+
+        return Exam(
+            examples,
+            lambda chosen: self.student.logits(*whole(pixels, chosen)),
+            lambda chosen: self.teacher.logits(whole(features, chosen)),
+            len(self.inputs.names),
+            self.plan.size,
+            clusters=self.inputs.run is not None,
+        )
+
+    def transfer_stage(self, schedule: Schedule) -> Stage:
+        transfer, target, views = self.inputs.transfer, self.recipe.target, training_views(self.plan.views)
+        assert transfer is not None and target is not None
+        feeds = [
+            pixel_feed(transfer, views, self.student.blueprint.preprocessing, self.store.on_progress),
+            *feature_feeds(transfer, self._target_spaces, views),
+        ]
+        batch, objective = in_turn(feeds, len(views)), nn.Module()
+        if target == "predictions":
+            objective = MatchPredictions(self.student, self.teacher.logits, self.plan.temperature)
+            return Stage("Distilling", objective, len(transfer), batch, schedule, self._validate)
+        with seeded(self.team.device, self.recipe.seed):
+            objective = MatchFeatures(self.student, self._target_spaces, target)
+        return Stage("Distilling", objective, len(transfer), batch, schedule)
+
+    def _head_stage(self, schedule: Schedule) -> Stage:
+        labelled, views = self.inputs.labelled, training_views(self.plan.head_views)
+        assert labelled is not None
+        feeds = [
+            truth_feed(labelled, views, self.plan.size, self.store.on_progress),
+            *feature_feeds(labelled, self.head_spaces, views),
+        ]
+        return Stage(
+            "Fitting the teacher", self._dense_head, len(labelled), in_turn(feeds, len(views)), schedule
+        )
+
+    def _label_stage(self, schedule: Schedule) -> Stage:
+        labelled, views, progress = (
+            self.inputs.labelled,
+            training_views(self.plan.label_views),
+            self.store.on_progress,
+        )
+        assert labelled is not None
+        feeds = [
+            pixel_feed(labelled, views, self.student.blueprint.preprocessing, progress),
+            truth_feed(labelled, views, self.plan.size, progress),
+        ]
+        objective = MatchLabels(self.student, keep_statistics=self.recipe.target == "predictions")
+        return Stage(
+            "Training on the labels",
+            objective,
+            len(labelled),
+            in_turn(feeds, len(views)),
+            schedule,
+            self._validate,
+        )
+
+    def _train(self, stage: Stage) -> None:
+        trainer = Trainer(self.team, self.checkpoints, self.recipe.seed, self.store.on_progress)
+        self.histories.append(trainer.train(stage))
+
+    def _validate(self) -> dict[str, float]:
+        """For the user's eyes only: it chooses nothing."""
+        if self._validation is None:
+            return {}
+        figures = self._validation.mark().figures(self.inputs.task)
+        return {name: value for name, value in figures.items() if not name.startswith("teacher")}
+
+    @cached_property
+    def _validation(self) -> Exam | None:
+        scored = self.inputs.scored
+        return None if scored is None else self.exam(scored.sample(VALIDATION_IMAGES[self.inputs.task]))
+
+    @cached_property
+    def _target_spaces(self) -> list[Space]:
+        if self.recipe.target == "patch":
+            return self._patches(self.inputs.spaces[-1:])
+        return self.head_spaces if self.recipe.target == "predictions" else self.inputs.spaces
+
+    def _needs(self) -> list[Need]:
+        inputs, needs = self.inputs, []
+        if inputs.labelled is not None:
+            needs.append(Need(inputs.labelled, self.head_spaces, training_views(self.plan.head_views)))
+        if inputs.scored is not None:
+            needs.append(Need(inputs.scored, self.head_spaces, [WHOLE_IMAGE]))
+        if inputs.transfer is not None:
+            needs.append(Need(inputs.transfer, self._target_spaces, training_views(self.plan.views)))
+        return needs
+
+    def _patches(self, spaces: Sequence[Space]) -> list[Space]:
+        return [patch_space(space, self.plan.size, self.store.layout) for space in spaces]
+
+    @cached_property
+    def _dense_head(self) -> DenseHead:
+        with seeded(self.team.device, self.recipe.seed):
+            return DenseHead(self.head_spaces, len(self.inputs.names))

@@ -1,0 +1,36 @@
+"""The pixels that a student is shown."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from embedstore import Dataset, InputError, View
+from embedstore.extraction.tasks import OVERSAMPLING
+from embedstore.images.decoding import UnreadableImageError, decode_image
+from embedstore.images.preprocessing import preprocess, replay
+from embedstore.spaces import Preprocessing
+
+
+def read_image(dataset: Dataset, row: int, enough: int | None = None) -> Image.Image:
+    """The whole file, whose bytes must be those that the teacher saw."""
+    try:
+        return decode_image(dataset.image_bytes(row), enough=enough)
+    except UnreadableImageError as error:
+        raise InputError(
+            f"Cannot use {dataset.column('key')[row]} of '{dataset.name}': {error}; "
+            "embed its source again, or relocate it."
+        ) from None
+
+
+def read_views(dataset: Dataset, row: int, views: Sequence[View], recipe: Preprocessing) -> np.ndarray:
+    """(views, height, width, 3), from one decoding."""
+    views = [view.inside(dataset.view(row)) for view in views]
+    image = read_image(dataset, row, enough_for(recipe, min(view.shorter_side for view in views)))
+    return np.stack([preprocess(replay(image, view), recipe) for view in views])
+
+
+def enough_for(recipe: Preprocessing, share: float = 1.0) -> int:
+    """How large a JPEG must be decoded, for a crop of this share of its sides."""
+    return math.ceil(OVERSAMPLING * max(recipe.size) / share)

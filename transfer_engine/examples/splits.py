@@ -1,0 +1,32 @@
+"""Keeping what is scored apart from what is trained on."""
+
+import numpy as np
+
+from embedstore import Space, Store
+from embedstore.store.keys import ItemSet
+from retrieval import dedup
+from transfer_engine.examples.examples import Examples
+
+
+def leaked(examples: Examples, test: Examples, space: Space, store: Store) -> np.ndarray:
+    """Which are test images: the same file, a crop of one, or what `dedup` calls a copy."""
+    found = ItemSet(test.items()).contains(examples.items())
+    if examples.dataset.name != test.dataset.name:
+        copies = dedup(examples.dataset, test.dataset, model=space, store=store).table.to_pydict()
+        scored = {test.dataset.keys[row] for row in test.rows.tolist()}
+        keys = {
+            key for key, original in zip(copies["key"], copies["copy_of"], strict=True) if original in scored
+        }
+        found |= np.array([examples.dataset.keys[row] in keys for row in examples.rows.tolist()], bool)
+    return found
+
+
+def held_out(examples: Examples, share: float, groups: np.ndarray | None = None) -> np.ndarray:
+    """Chooses this share of each group by the images' hashes, so that the seed and the order play no part."""
+    items = examples.items()
+    groups = np.zeros(len(items), int) if groups is None else groups
+    order = np.lexsort((items[:, 0], groups))
+    sizes = np.bincount(groups)
+    places = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    chosen = order[places < (share * sizes).astype(int)[groups[order]]]
+    return ItemSet(items[chosen]).contains(items)  # with their copies and their other crops

@@ -1,0 +1,136 @@
+"""A student: any timm network, with a linear or a DeepLabV3 head."""
+
+import difflib
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import timm
+import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import nn
+
+from embedstore import InputError, Store
+from embedstore.backbones.networks import loading_errors
+from embedstore.backbones.patches import feature_map
+from embedstore.backbones.weights import LocalModel, weights_file
+from embedstore.io.files import user_path
+from transfer_engine.networks.blueprint import Blueprint, Task
+from transfer_engine.networks.deeplab import DeepLabHead, resized
+
+SEGMENTATION_STRIDE = 16
+
+
+class Student(nn.Module):
+    """Takes (images, height, width, 3) bytes. It normalises them itself, and so does its ONNX file."""
+
+    scale: torch.Tensor
+    shift: torch.Tensor
+
+    def __init__(self, blueprint: Blueprint, weights: Path | None = None) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+        mean, std = (torch.tensor(values)[:, None, None] for values in (blueprint.mean, blueprint.std))
+        self.register_buffer("scale", 1 / (255 * std), persistent=False)
+        self.register_buffer("shift", -mean / std, persistent=False)
+        with loading_errors(f"{blueprint.architecture} at {blueprint.size[1]}x{blueprint.size[0]} pixels"):
+            self.body: Any = timm.create_model(
+                blueprint.architecture,
+                num_classes=0,
+                pretrained=weights is not None,
+                pretrained_cfg_overlay={"file": str(weights), "custom_load": False} if weights else None,
+                **blueprint.options,
+            ).eval()
+            with torch.no_grad():
+                blank = torch.zeros(1, *blueprint.size, 3, dtype=torch.uint8)
+                self.width, (self.channels, *grid) = (
+                    self.pooled(blank).shape[1],
+                    self.feature_map(blank).shape[1:],
+                )
+        self.head = (
+            DeepLabHead(self.channels, blueprint.classes, tuple(grid))
+            if blueprint.task == "segmentation"
+            else nn.Linear(self.width, blueprint.classes)
+        )
+        if isinstance(self.head, nn.Linear):  # a random head would first undo what the body knows
+            nn.init.zeros_(self.head.weight)
+        self.eval()
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        """(images, classes) logits, or (images, classes, height, width)."""
+        logits = self.logits(pixels)
+        return logits if logits.ndim == 2 else resized(logits, self.blueprint.size)
+
+    def logits(self, pixels: torch.Tensor) -> torch.Tensor:
+        """As `forward`, but a map stays as coarse as the head made it."""
+        return self.head(
+            self.feature_map(pixels) if self.blueprint.task == "segmentation" else self.pooled(pixels)
+        )
+
+    def pooled(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.body(self._normalised(pixels))
+
+    def feature_map(self, pixels: torch.Tensor) -> torch.Tensor:
+        return feature_map(
+            self.body, self.body.forward_features(self._normalised(pixels)), self.blueprint.size
+        )
+
+    def _normalised(self, pixels: torch.Tensor) -> torch.Tensor:
+        return pixels.permute(0, 3, 1, 2).float() * self.scale + self.shift
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    """An architecture, and perhaps pretrained weights with the `identity` that a space would give them."""
+
+    architecture: str
+    options: dict[str, Any] = field(default_factory=dict)
+    mean: tuple[float, ...] = IMAGENET_DEFAULT_MEAN
+    std: tuple[float, ...] = IMAGENET_DEFAULT_STD
+    weights: Path | None = None
+    identity: str | None = None
+
+    @classmethod
+    def named(cls, name: str, pretrained: bool, store: Store) -> Self:
+        """`name` is timm's, perhaps with the tag of its weights, or a folder in which timm saved a model."""
+        name = name.removeprefix("timm:")
+        if timm.is_model(name) and ":" not in name:
+            start, model = cls(name.partition(".")[0]), f"timm:{name}"
+        elif user_path(name).is_dir():
+            start, model = cls._in_folder(user_path(name)), str(user_path(name).absolute())
+        else:
+            close = difflib.get_close_matches(name, timm.list_models(), 1)
+            hint = f"did you mean '{close[0]}'?" if close else "timm.list_models() lists the names."
+            raise InputError(f"The student '{name}' is neither a timm model nor a folder; {hint}")
+        if not pretrained:
+            return start
+        try:
+            space = store.spaces_of([model])[0]
+            weights, recipe = weights_file(space), space.network.preprocessing
+        except InputError as error:
+            raise InputError(f"{error} With --no-pretrained the student needs no weights.") from error
+        architecture = start.architecture if space.folder else space.network.architecture
+        return cls(architecture, start.options, recipe.mean, recipe.std, weights, space.network.weights)
+
+    @classmethod
+    def _in_folder(cls, folder: Path) -> Self:
+        local = LocalModel.find(folder)
+        if local.library != "timm":
+            raise InputError(f"{folder} holds an open_clip model; a student must be timm's.")
+        with loading_errors(str(folder)):
+            config = json.loads(local.config.read_bytes())
+            return cls(config["architecture"], config.get("model_args", {}))
+
+    def student(self, task: Task, classes: int, size: tuple[int, int]) -> Student:
+        options, record = dict(self.options), timm.get_pretrained_cfg(self.architecture)
+        if record and record.fixed_input_size:
+            options["img_size"] = list(size)
+        blueprint = Blueprint(self.architecture, task, classes, size, self.mean, self.std, options)
+        if task == "segmentation":
+            with suppress(InputError):  # only some networks can trade their last stride for dilation
+                return Student(
+                    replace(blueprint, options=options | {"output_stride": SEGMENTATION_STRIDE}), self.weights
+                )
+        return Student(blueprint, self.weights)
