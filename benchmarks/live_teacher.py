@@ -21,7 +21,7 @@ from embedstore.views import CROP_ASPECTS
 from harness import image_files, timed
 from transfer_engine import Recipe
 from transfer_engine.distillation.distill import prepare
-from transfer_engine.distillation.inputs import DEFAULT_VOID, Sources
+from transfer_engine.distillation.inputs import Sources
 from transfer_engine.examples.feeds import VIEW_AREAS
 from transfer_engine.examples.reading import read_views
 from transfer_engine.training.checkpoints import Checkpoints
@@ -98,16 +98,7 @@ def main():
         pool = np.random.default_rng(0).permutation(image_files(data / "pool"))[: options.images]
         (listed := Path(folder, "pool.txt")).write_text("\n".join(map(str, pool)))
         sources = Sources(
-            data / "labelled",
-            listed,
-            None,
-            None,
-            None,
-            data / "test",
-            None,
-            None,
-            DEFAULT_VOID,
-            options.model,
+            labelled=data / "labelled", transfer=listed, test=data / "test", models=options.model
         )
         first = prepare(sources, Recipe(epochs=options.epochs), Path(folder), store, team)
 

@@ -11,6 +11,7 @@ from cli import (
     discovery_commands,
     maintenance_commands,
     retrieval_commands,
+    service_commands,
     store_commands,
     training_commands,
 )
@@ -43,6 +44,7 @@ app = typer.Typer(
 app.add_typer(discovery_commands.app)
 app.add_typer(retrieval_commands.app)
 app.add_typer(training_commands.app)
+app.add_typer(service_commands.app)
 app.add_typer(store_commands.app)
 app.add_typer(maintenance_commands.app)
 

@@ -90,17 +90,17 @@ def distill(
     if not (void.isdecimal() or void.casefold() == "none"):
         raise InputError(f"--void must be a whole number, or none, not '{void}'.")
     recipe = transfer_engine.Recipe(
-        method,
-        student,
-        pretrained,
-        image_size,
-        views,
-        epochs,
-        finetune_epochs,
-        batch_size,
-        rate,
-        temperature,
-        seed,
+        method=method,
+        student=student,
+        pretrained=pretrained,
+        image_size=image_size,
+        views=views,
+        epochs=epochs,
+        finetune_epochs=finetune_epochs,
+        batch_size=batch_size,
+        rate=rate,
+        temperature=temperature,
+        seed=seed,
     )
 
     def show_forecast(forecast: "Forecast") -> None:

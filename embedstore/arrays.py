@@ -36,3 +36,8 @@ def blocks_of(array: Rows, rows: range | None = None) -> Iterator[slice]:
     rows = range(len(array)) if rows is None else rows
     step = max(1, BLOCK_VALUES // math.prod(array.shape[1:]))
     return (slice(start, min(start + step, rows.stop)) for start in rows[::step])
+
+
+def evenly(total: int, most: int) -> np.ndarray:
+    """At most this many of the numbers below `total`, spread evenly."""
+    return np.linspace(0, total - 1, min(most, total)).astype(int)

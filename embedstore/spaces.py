@@ -69,6 +69,10 @@ class Space:
             raise TypeError(f"'{self.name}' is an imported space and has no backbone")
         return self.backbone
 
+    @property
+    def has_text_tower(self) -> bool:
+        return self.backbone is not None and self.backbone.library == "open_clip"
+
     def to_json(self) -> dict[str, Any]:
         return {"id": self.id} | asdict(self)
 
@@ -80,6 +84,10 @@ class Space:
             preprocessing = Preprocessing(**_with_tuples(backbone["preprocessing"]))
             fields["backbone"] = Backbone(**backbone | {"preprocessing": preprocessing})
         return cls(**fields)
+
+
+# Its keys are the images that the service embedded. Nobody has their files, so their vectors are never freed.
+UPLOADS = Space("uploads", (1,), imported_as="the service's uploads")
 
 
 def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:

@@ -21,19 +21,20 @@ _TESTS = {
 }
 
 
-def matching_rows(dataset: Dataset, where: str | Sequence[str]) -> np.ndarray | None:
+def matching_rows(
+    dataset: Dataset, where: str | Sequence[str], columns: Sequence[str] | None = None
+) -> np.ndarray | None:
     """The rows that meet every condition, or None if there is none. Several `=` on a column are choices."""
     masks: dict[object, np.ndarray] = {}
+    columns = columns or dataset.schema.names
     for number, condition in enumerate([where] if isinstance(where, str) else where):
         if not (match := _CONDITION.fullmatch(condition)):
             raise InputError(
                 f"Write a condition as COLUMN, one of = != < <= > >= ~, and a value, not '{condition}'."
             )
         name, operator, value = match[1], match[2].replace("==", "="), match[3]
-        if name not in dataset.schema.names:
-            raise InputError(
-                f"'{dataset.name}' has no column '{name}'; it has {', '.join(dataset.schema.names)}."
-            )
+        if name not in columns:
+            raise InputError(f"'{dataset.name}' has no column '{name}'; it has {', '.join(columns)}.")
         try:
             mask = _test(dataset.column(name), operator, value).fill_null(operator == "!=").to_numpy()
         except (pa.ArrowException, UnicodeError):

@@ -118,7 +118,7 @@ def search(
     store = store or Store()
     if model is None and (text or texts):  # the first space that has a text tower
         data = store.load(data)
-        model = next((s for s in data.spaces if s.backbone and s.backbone.library == "open_clip"), None)
+        model = next((s for s in data.spaces if s.has_text_tower), None)
     searcher = Searcher(data, model, store=store)
     among = matching_rows(searcher.dataset, where)
     groups = gather_queries(store, searcher.dataset, searcher.vectors, text, image, key, texts, queries)

@@ -23,7 +23,7 @@ from embedstore.backbones.encoder import Encoder
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["servers", "processes"]
+pytest_plugins = ["servers", "processes", "serving"]
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 40), "blue": (30, 40, 220)}
 

@@ -14,6 +14,7 @@ from embedstore.errors import InputError
 from embedstore.spaces import Space
 
 BATCH_SIZE = 256
+CACHED_WORDS = 100_000
 
 # Towers with any of these need a tokenizer or a class that only other packages have.
 _OTHER_TOWERS = (
@@ -26,22 +27,29 @@ _OTHER_TOWERS = (
 )
 
 
-def encode_texts(
-    space: Space, texts: Sequence[str], device_name: str | None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yields the positions of some of `texts` and their float16 vectors, until all are done."""
-    device = resolve_device(device_name)
-    model = _load(space).to(device)
-    positions, mask = model.positional_embedding.data, model.attn_mask
-    tokens = open_clip.SimpleTokenizer(context_length=model.context_length)(list(texts))
-    lengths = tokens.argmax(1) + 1  # the end-of-text token has the highest id
-    for batch in lengths.argsort(stable=True).split(BATCH_SIZE):
-        # Attention is causal, so padding changes nothing, yet is nine tenths of a short prompt's work.
-        length = int(lengths[batch].max())
-        model.positional_embedding, model.attn_mask = nn.Parameter(positions[:length]), mask[:length, :length]
-        with torch.inference_mode():
-            vectors = model.encode_text(tokens[batch, :length].to(device))
-        yield batch.numpy(), vectors.half().cpu().numpy()
+class TextEncoder:
+    """For one thread at a time."""
+
+    def __init__(self, space: Space, device: str | None) -> None:
+        self._device = resolve_device(device)
+        self._model = model = _load(space).to(self._device)
+        self._positions, self._mask = model.positional_embedding.data, model.attn_mask
+        self._tokenize = open_clip.SimpleTokenizer(context_length=model.context_length)
+
+    def __call__(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields the positions of some of `texts` and their float16 vectors, until all are done."""
+        model, tokens = self._model, self._tokenize(list(texts))
+        if len(self._tokenize.cache) > CACHED_WORDS:  # it would keep every word that it ever saw
+            self._tokenize = open_clip.SimpleTokenizer(context_length=model.context_length)
+        lengths = tokens.argmax(1) + 1  # the end-of-text token has the highest id
+        for batch in lengths.argsort(stable=True).split(BATCH_SIZE):
+            # Attention is causal, so padding changes nothing, yet is nine tenths of a short prompt's work.
+            length = int(lengths[batch].max())
+            model.positional_embedding = nn.Parameter(self._positions[:length])
+            model.attn_mask = self._mask[:length, :length]
+            with torch.inference_mode():
+                vectors = model.encode_text(tokens[batch, :length].to(self._device))
+            yield batch.numpy(), vectors.half().cpu().numpy()
 
 
 def _load(space: Space) -> open_clip.CLIP:

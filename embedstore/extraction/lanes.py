@@ -8,7 +8,7 @@ import itertools
 import logging
 import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from typing import Self
@@ -41,13 +41,13 @@ class Lanes:
         self.batch_size = batch_size or (CPU_BATCH if kind == "cpu" else GPU_BATCH)
         self._threads = torch.get_num_threads()
         cpu_lanes = max(n for n in range(1, MAX_CPU_LANES + 1) if self._threads % n == 0)
-        self._count = {"cpu": cpu_lanes, "cuda": LANES_PER_GPU * len(devices)}.get(kind, 1)
+        self.count = {"cpu": cpu_lanes, "cuda": LANES_PER_GPU * len(devices)}.get(kind, 1)
         self._devices = itertools.cycle(devices)
         self._encoders: dict[tuple[Space, torch.device], TunedEncoder] = {}
         self._decoding = device_decoding.is_available(devices[0])
         self._decoding_was_tried: set[object] = set()
         self._lane = threading.local()
-        self._pool = ThreadPoolExecutor(self._count, "lane", self._start_lane)
+        self._pool = ThreadPoolExecutor(self.count, "lane", self._start_lane)
 
     def __enter__(self) -> Self:
         return self
@@ -65,11 +65,14 @@ class Lanes:
         )
 
     def encode(self, batches: Iterable[list[Prepared]]) -> Iterator[Done]:
-        return map_ahead(self._pool, self._run, batches, 2 * self._count)
+        return map_ahead(self._pool, self._run, batches, 2 * self.count)
+
+    def submit(self, batch: list[Prepared]) -> Future[Done]:
+        return self._pool.submit(self._run, batch)
 
     def _start_lane(self) -> None:
         torch.get_num_threads()  # torch sets a thread up on first use, which would undo the next line
-        torch.set_num_threads(max(1, self._threads // self._count))
+        torch.set_num_threads(max(1, self._threads // self.count))
         device = self._lane.device = next(self._devices)
         self._lane.stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 

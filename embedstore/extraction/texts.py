@@ -20,22 +20,17 @@ def embed_texts(
     layout: Layout, texts: Sequence[str], image_space: Space, device: str | None, on_progress: OnProgress
 ) -> np.ndarray:
     """Vectors that compare with those of `image_space`. They are kept in a space of their own."""
-    if image_space.backbone is None or image_space.backbone.library != "open_clip":
-        raise InputError(f"'{image_space.name}' has no text tower; use a CLIP model.")
-    backbone = replace(image_space.backbone, tower="text", int8=False)
-    name = f"{image_space.name.removesuffix(FAST_SUFFIX)} (text)"
-    folder = SpaceFolder(layout, replace(image_space, name=name, backbone=backbone))
-
+    folder = SpaceFolder(layout, text_space_of(image_space))
     distinct = list(dict.fromkeys(texts))
     missing = [
         text for text, held in zip(distinct, Snapshot(folder).holds(_keys(distinct)), strict=True) if not held
     ]
     if missing:
-        from embedstore.backbones.text import encode_texts
+        from embedstore.backbones.text import TextEncoder
 
         keys, done = _keys(missing), 0
         with Writer(folder) as writer:
-            for rows, vectors in encode_texts(image_space, missing, device):
+            for rows, vectors in TextEncoder(image_space, device)(missing):
                 if not np.isfinite(vectors).all():
                     raise InputError(
                         f"'{image_space.name}' gives non-finite text vectors; check its weights."
@@ -44,6 +39,13 @@ def embed_texts(
                 done += len(rows)
                 on_progress(Progress("Embedding words", done, len(missing)))
     return np.asarray(Snapshot(folder).vectors(_keys(texts)))
+
+
+def text_space_of(space: Space) -> Space:
+    if not space.has_text_tower:
+        raise InputError(f"'{space.name}' has no text tower; use a CLIP model.")
+    name = f"{space.name.removesuffix(FAST_SUFFIX)} (text)"
+    return replace(space, name=name, backbone=replace(space.network, tower="text", int8=False))
 
 
 def _keys(texts: Sequence[str]) -> Keys:

@@ -76,8 +76,13 @@ def format_of(data: bytes) -> str:
 
 
 def pixel_count(data: bytes) -> int:
-    """Of an image that is known to decode, at its full size."""
-    return math.prod(Image.open(io.BytesIO(data), formats=_FORMATS).size)
+    """At its full size, from the header alone. Zero if that cannot be read."""
+    try:
+        return math.prod(Image.open(io.BytesIO(data), formats=_FORMATS).size)
+    except Image.DecompressionBombError:
+        return MAX_PIXELS + 1
+    except Exception:  # as in decode_image, which names the cause
+        return 0
 
 
 def _as_seen(image: Image.Image) -> Image.Image:

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +12,7 @@ import pyarrow.csv
 _FORMULA = r"'*[=+\-@\t\r]"
 
 
-def write_csv(table: pa.Table, path: Path) -> None:
+def write_csv(table: pa.Table, path: Path | BinaryIO) -> None:
     columns = [
         pc.replace_substring_regex(column, f"^({_FORMULA})", r"'\1")
         if pa.types.is_string(column.type)

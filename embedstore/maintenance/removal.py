@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from embedstore.errors import DamagedStoreError, InputError
 from embedstore.extraction.scans import scans_folder
 from embedstore.progress import OnProgress, Progress
-from embedstore.spaces import Space
+from embedstore.spaces import UPLOADS, Space
 from embedstore.store.checksums import check_file
 from embedstore.store.datasets import (
     all_versions,
@@ -22,10 +22,11 @@ from embedstore.store.datasets import (
     latest_name,
     version_name,
 )
-from embedstore.store.keys import ItemSet, items_from_arrow
+from embedstore.store.keys import ItemSet, Keys, items_from_arrow
 from embedstore.store.layout import Layout
 from embedstore.store.publishing import publish
 from embedstore.store.segments import Commit, SpaceFolder, space_folders
+from embedstore.store.vectors import Snapshot
 
 _NO_ITEMS = np.empty((0, 4), np.uint64)
 
@@ -85,7 +86,7 @@ def remove_unused(layout: Layout, on_progress: OnProgress) -> None:
 
 
 class _Freeing:
-    """Drops the vectors of these items, in every space and view, unless some dataset still names them."""
+    """Drops the vectors of these items, in every space and view, unless a dataset or an upload names them."""
 
     def __init__(self, layout: Layout, items: ItemSet) -> None:
         self._layout, self._doomed = layout, items
@@ -128,8 +129,9 @@ class _Freeing:
             folder.commit([(keys[rescued], vectors[rescued])])
 
     def _spare_named(self) -> bool:
-        """Whether the datasets that are new since the last call spared anything."""
-        spared = [_NO_ITEMS]
+        """Whether the uploads, or the datasets that are new since the last call, spared anything."""
+        uploaded = Snapshot(SpaceFolder(self._layout, UPLOADS)).holds(Keys.of(self._doomed.items))
+        spared = [self._doomed.items[uploaded]]
         for dataset in kept_versions(self._layout):
             if dataset.file_name("rows") not in self._consulted:
                 self._consulted.add(dataset.file_name("rows"))

@@ -86,6 +86,8 @@ class KeyTable:
             asked, at = _equal_pairs(fingerprints, self._fingerprints)
         else:
             at, asked = _equal_pairs(self._fingerprints, fingerprints)
+        if not len(at):
+            return at, at
         held, sought = self._keys[at], wanted[asked]
         same = (held.items == sought.items).all(axis=1) & (held.views == sought.views)
         return asked[same], self._rows[at[same]]
@@ -117,6 +119,8 @@ def _equal_pairs(needles: np.ndarray, sorted_values: np.ndarray) -> tuple[np.nda
     """Every (i, j) with needles[i] == sorted_values[j]."""
     starts = np.searchsorted(sorted_values, needles)
     hits = np.flatnonzero(sorted_values.take(starts, mode="clip") == needles)
+    if not len(hits):  # as in all segments but one, for a single key
+        return hits, hits
     counts = np.searchsorted(sorted_values, needles[hits], side="right") - starts[hits]
     within_run = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     return np.repeat(hits, counts), np.repeat(starts[hits], counts) + within_run

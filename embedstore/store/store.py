@@ -32,7 +32,7 @@ from embedstore.maintenance.verify import Inspection, Verification
 from embedstore.progress import OnProgress, ignore_progress
 from embedstore.sources.parts import MAX_FILE_BYTES
 from embedstore.sources.rows import Failure
-from embedstore.spaces import FAST_SUFFIX, Space
+from embedstore.spaces import FAST_SUFFIX, PATCHES, Space
 from embedstore.store.datasets import Dataset, find_dataset, latest_datasets
 from embedstore.store.layout import FORMAT_VERSION, Layout, default_address
 from embedstore.store.naming import (
@@ -269,7 +269,8 @@ class Store:
 
     def _held_space(self, model: str | Space) -> Space:
         spaces = [row.space for row in self.usage()]
-        named = [space for space in spaces if model in (space, space.name, space.id, space.folder)]
+        named = [space for space in spaces if model in (space, space.name, space.id)]
+        named += [s for s in spaces if model == s.folder and s not in named and s.network.pooling != PATCHES]
         if len(named) != 1:
             problem = "More than one space is" if named else "No space is"
             raise InputError(f"{problem} called '{model}'; give its id, from `embedstore info`.")

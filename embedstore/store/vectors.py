@@ -7,21 +7,24 @@ from numpy.typing import DTypeLike
 
 from embedstore.errors import DamagedStoreError
 from embedstore.spaces import Space
-from embedstore.store.keys import Keys
-from embedstore.store.segments import SpaceFolder
+from embedstore.store.keys import Keys, KeyTable
+from embedstore.store.segments import Commit, SpaceFolder
 
 ABSENT = -1
 
 
 class Snapshot:
-    """The keys that a space held when this was made."""
+    """The keys that a space held when this was made. It takes over what an `earlier` one has opened."""
 
-    def __init__(self, folder: SpaceFolder) -> None:
+    def __init__(self, folder: SpaceFolder, earlier: "Snapshot | None" = None) -> None:
         self._folder = folder
         self.commits = folder.live_commits()
+        tables = dict(zip((c.id for c in earlier.commits), earlier._tables, strict=True)) if earlier else {}
+        maps = earlier._maps if earlier else {}
         while True:
             try:
-                self._tables = [folder.keys(commit) for commit in self.commits]
+                self._tables: list[KeyTable] = [tables.get(c.id) or folder.keys(c) for c in self.commits]
+                self._maps: dict[str, np.ndarray] = {c.id: maps[c.id] for c in self.commits if c.id in maps}
                 return
             except DamagedStoreError:
                 listed_before, self.commits = self.commits, folder.live_commits()
@@ -37,7 +40,9 @@ class Snapshot:
         keys, fingerprints = keys[order], fingerprints[order]
         for number in reversed(range(len(self._tables))):  # the first writes last, and wins
             found, found_rows = self._tables[number].find(keys, fingerprints)
-            if found_rows.max(initial=0) >= self.commits[number].rows:
+            if not len(found):
+                continue
+            if found_rows.max() >= self.commits[number].rows:
                 self._folder.checked_keys(self.commits[number])  # raises, and names the file
             segments[order[found]] = number
             rows[order[found]] = found_rows
@@ -46,10 +51,24 @@ class Snapshot:
     def holds(self, keys: Keys) -> np.ndarray:
         return self.locate(keys)[0] != ABSENT
 
-    def vectors(self, keys: Keys, *, checked: bool = False) -> "Vectors":
-        """Maps the segments that hold these keys. Nothing that happens to the store later disturbs them."""
-        folder = self._folder
+    def has_mapped(self, segments: np.ndarray) -> bool:
+        return all(self.commits[number].id in self._maps for number in set(segments.tolist()))
+
+    def found(self, keys: Keys) -> tuple[np.ndarray, "Vectors"]:
+        """Which keys are here, and the vectors of just those."""
         segments, rows = self.locate(keys)
+        held = segments != ABSENT
+        return held, self.vectors(keys[held], places=(segments[held], rows[held]))
+
+    def vectors(
+        self, keys: Keys, *, checked: bool = False, places: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> "Vectors":
+        """Maps the segments that hold these keys. Nothing that happens to the store later disturbs them.
+
+        `places` are what `locate` gave for them, if that has been called already.
+        """
+        folder = self._folder
+        segments, rows = places or self.locate(keys)
         if missing := np.count_nonzero(segments == ABSENT):
             raise DamagedStoreError(
                 f"The store lacks {missing:,} of {len(keys):,} vectors of '{folder.space.name}'; "
@@ -57,12 +76,17 @@ class Snapshot:
             )
         try:
             used = {n: self.commits[n] for n in np.flatnonzero(np.bincount(segments)).tolist()}
-            maps = {n: folder.checked_rows(c)[1] if checked else folder.vectors(c) for n, c in used.items()}
+            maps = {n: folder.checked_rows(c)[1] if checked else self._map(c) for n, c in used.items()}
         except DamagedStoreError:
             if folder.live_commits() == self.commits:  # so no merge took the file away
                 raise
             return Snapshot(folder).vectors(keys, checked=checked)
         return Vectors(folder.space, maps, segments, rows)
+
+    def _map(self, commit: Commit) -> np.ndarray:
+        if commit.id not in self._maps:
+            self._maps[commit.id] = self._folder.vectors(commit)
+        return self._maps[commit.id]
 
 
 class Vectors:

@@ -18,8 +18,8 @@ MERGE_WIDTH = 16
 class Writer:
     """Leaving the `with` block commits what is left, also after an error or Ctrl-C."""
 
-    def __init__(self, folder: SpaceFolder) -> None:
-        self._folder = folder
+    def __init__(self, folder: SpaceFolder, sweep_seconds: float | None = None) -> None:
+        self._folder, self._sweep_seconds = folder, sweep_seconds or SWEEP_SECONDS
         self._pending: list[tuple[Keys, np.ndarray]] = []
         self._pending_bytes = 0
         self._last_commit, self._next_sweep = time.monotonic(), 0.0
@@ -30,9 +30,14 @@ class Writer:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            self.flush()
+
+    def close(self) -> None:
         self.flush()
-        small = [commit for tier in reversed(self._tiers) for commit in tier]
-        if error_type is None and len(small) > 1:
+        if len(small := [commit for tier in reversed(self._tiers) for commit in tier]) > 1:
             self._merge(small)
 
     def add(self, keys: Keys, vectors: np.ndarray) -> None:
@@ -50,7 +55,7 @@ class Writer:
         self._pending, self._pending_bytes = [], 0
         self._shelve(commit, tier=0)
         if time.monotonic() >= self._next_sweep:
-            self._next_sweep = time.monotonic() + SWEEP_SECONDS
+            self._next_sweep = time.monotonic() + self._sweep_seconds
             self._folder.sweep()
 
     def _shelve(self, commit: Commit | None, tier: int) -> None:

@@ -68,6 +68,13 @@ class IndexFolder:
                 check_file(self._shelf, f"{self._name}/{file}", expected)
         return record
 
+    def stamp(self) -> bytes | None:
+        """Changes whenever the index does."""
+        try:
+            return self._shelf.read(f"{self._name}/index.json")
+        except FileNotFoundError:
+            return None
+
     def path(self, file: str) -> str:
         return str(self._shelf.local(f"{self._name}/{file}"))
 

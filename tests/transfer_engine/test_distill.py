@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from embedstore import InputError
+from embedstore.images.preprocessing import preprocess
 from transfer_engine import Bundle, Recipe, distill, predict
 from transfer_engine.bundles import exporting
 from transfer_engine.distillation import forecast
@@ -75,7 +76,7 @@ def test_from_a_few_labels_to_a_model_that_runs_anywhere(cli, task, quick, forwa
     assert found["name"] == [key.partition("/")[0] for key in found["key"]] and len(found["key"]) == 12
     assert not forward_passes and not Path(os.environ["EMBEDSTORE_HOME"]).exists()
 
-    pixels = np.array(Image.open(Path("test", found["key"][0])).resize((32, 32), Image.Resampling.BICUBIC))
+    pixels = preprocess(Image.open(Path("test", found["key"][0])), bundle.blueprint.preprocessing).copy()
     sure = bundle.student()(torch.from_numpy(pixels)[None]).softmax(1).max().item()
     assert sure == pytest.approx(found["confidence"][0], abs=1e-4)
 
@@ -118,6 +119,30 @@ def test_from_no_labels_in_two_commands(cli, task, quick, tiny_vit, store):
     )
 
 
+def test_a_run_s_deleted_images_are_skipped_and_its_test_images_named(cli, task, quick, tiny_vit):
+    Path("known.csv").write_text("key,label\nred/r00.png,red\n")
+    cli.json("discover", "photos", "-k", 3, "--labels", "known.csv", "--model", tiny_vit, "--out", "run")
+    Path("photos/blue/b03.png").unlink()
+    shutil.copy("photos/red/r05.png", "test/red")
+    arguments = [
+        "distill",
+        "--from-run",
+        "run",
+        "--test",
+        "test",
+        *quick[2:],
+        "--views",
+        2,
+        "--out",
+        "model",
+        "--dry-run",
+    ]
+    planned = cli.json(*arguments)
+    assert planned["vectors"] == 34 and "fitted on 1 of the test images" in planned["notes"][0]
+    shutil.copy("photos/red/r00.png", "test/red")
+    assert "told the label of the test image red/r00.png" in cli.refused(*arguments)
+
+
 def test_a_gallery_gives_the_transfer_set_and_labels_are_held_out(store, paint, tiny_vit, monkeypatch):
     monkeypatch.setattr(
         "retrieval.transfer.gallery.SAME_IMAGE", 0.99999
@@ -139,6 +164,7 @@ def test_a_gallery_gives_the_transfer_set_and_labels_are_held_out(store, paint, 
         "sha256:"
     )
     assert set(store.dataset(bundle.data["transfer"]["name"]).labels) == {"0", "1"}
+    assert len(store.dataset("labelled-queries")) == 200
 
 
 @pytest.mark.parametrize("method", ["agnostic-image", "agnostic-patch", "agnostic-contrastive", "scratch"])

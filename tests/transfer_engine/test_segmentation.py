@@ -22,7 +22,7 @@ def test_from_a_few_masks_to_new_ones(cli, scenes, quick, browser):
     assert bundle.metrics["mean_iou"] > 0.75 and bundle.metrics["teacher_mean_iou"] > 0.75
 
     assert "give --out a folder" in cli.refused("predict", "model", "test/images", "--out", "masks.csv")
-    cli.json("predict", "model", "test/images", "--out", "drawn")
+    assert cli.json("predict", "model", "test", "--out", "drawn")["images"] == 3
     drawn, true = (
         np.array([Image.open(f"{folder}/{n}.png") for n in range(3)]) for folder in ("drawn", "test/masks")
     )

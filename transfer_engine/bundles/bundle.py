@@ -70,6 +70,7 @@ class Bundle:
             record.pop("task"),
             network["outputs"],
             (pixels["height"], pixels["width"]),
+            pixels["fit"],
             tuple(network["mean"]),
             tuple(network["std"]),
             network["options"],
@@ -93,7 +94,8 @@ class Bundle:
             "preprocessing": {
                 "height": network.size[0],
                 "width": network.size[1],
-                "resize": "bicubic, of the whole upright image",
+                "fit": network.fit,
+                "interpolation": "bicubic",
                 "input": "uint8 RGB, (images, height, width, 3); the model normalises it",
             },
         } | {name: value for name, value in record.items() if name not in ("path", "blueprint", "skipped")}

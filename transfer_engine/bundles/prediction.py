@@ -28,6 +28,7 @@ from embedstore.store.store import Data
 from embedstore.views import WHOLE_IMAGE
 from transfer_engine.bundles.bundle import ONNX, Bundle
 from transfer_engine.bundles.runtime import Runtime
+from transfer_engine.examples.masks import split_folders
 from transfer_engine.examples.reading import enough_for
 from turtle_engine.runs.label_tables import Prediction, check_table_out, label_table, write_table
 
@@ -70,16 +71,21 @@ class Predictor:
         if pixels:
             logits = self._runtime(np.stack(pixels))
             best = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
-            for (number, size), label, sure in zip(sizes.items(), logits.argmax(1), best, strict=True):
-                results[number] = Answer(
-                    self._png(label, size) if label.ndim else int(label), float(sure.mean())
-                )
+            for (number, size), scores, sure in zip(sizes.items(), logits, best, strict=True):
+                label = int(scores.argmax()) if scores.ndim == 1 else self._png(scores, size)
+                results[number] = Answer(label, float(sure.mean()))
         return [results[number] for number in range(len(files))]
 
-    def _png(self, classes: np.ndarray, size: tuple[int, int]) -> bytes:
-        values = np.array(self._bundle.mask_values)
-        mask = Image.fromarray(values.astype(np.uint8 if values.max() < 256 else np.uint16)[classes])
-        mask.resize(size, Image.Resampling.NEAREST).save(file := io.BytesIO(), "PNG", compress_level=3)
+    def _png(self, logits: np.ndarray, size: tuple[int, int]) -> bytes:
+        """As in scoring, it is the logits that are enlarged, which keeps edges smooth."""
+        values = self._bundle.mask_values or []
+        mask = np.zeros(size[::-1], np.uint8 if max(values) < 256 else np.uint16)
+        best = np.full(size[::-1], -np.inf, np.float32)
+        for number in np.unique(logits.argmax(0)).tolist():
+            scores = np.asarray(Image.fromarray(logits[number]).resize(size, Image.Resampling.BILINEAR))
+            mask[scores > best] = values[number]
+            np.maximum(best, scores, out=best)
+        Image.fromarray(mask).save(file := io.BytesIO(), "PNG", compress_level=3)
         return file.getvalue()
 
 
@@ -100,7 +106,8 @@ def predict(
         check_output_folder(user_path(out), OUTPUT_KIND)
 
     skipped: list[Failure] = []
-    answers = _answers(Predictor(bundle), data, store, skipped)
+    folders = split_folders(data) if bundle.mask_values else None
+    answers = _answers(Predictor(bundle), folders[0] if folders else data, store, skipped)
     if bundle.mask_values and out is not None:
         with output_folder(user_path(out), OUTPUT_KIND) as folder:
             return Prediction(_write_masks(answers, folder), skipped)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageColor
 
+from embedstore.arrays import evenly
 from embedstore.reports.charts import LineChart, colour
 from embedstore.reports.pages import render
 from embedstore.reports.thumbnails import data_url, thumbnails
 from transfer_engine.bundles.bundle import Bundle
-from transfer_engine.examples.examples import evenly
 from transfer_engine.examples.marking import Exam, Marks
 
 SHOWN_CLASSES = 40
@@ -86,7 +86,14 @@ def _misses(bundle: Bundle, exam: Exam) -> list[Miss]:
 def _masks(exam: Exam) -> list[dict[str, str]]:
     examples, shown = exam.examples, []
     palette = np.array(
-        [*(ImageColor.getrgb(colour(n)) for n in range(exam.classes)), (0, 0, 0)], np.uint8
+        [
+            *(
+                ImageColor.getrgb(colour(n))
+                for n in range(len(examples.truth.names) if examples.truth else exam.classes)
+            ),
+            (0, 0, 0),
+        ],
+        np.uint8,
     )  # void is -1
     chosen = evenly(len(examples), SHOWN_MASKS)
     for row, (student, teacher, true) in zip(

@@ -1,6 +1,7 @@
 """From a few labels, or a discovery run, to a model bundle."""
 
 import copy
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,8 @@ from embedstore.io.files import user_path
 from embedstore.io.outputs import check_output_folder
 from embedstore.progress import ignore_progress
 from embedstore.store.store import Data, Model
-from transfer_engine.bundles.bundle import OUTPUT_KIND, Bundle
+from transfer_engine.bundles.bundle import ONNX, OUTPUT_KIND, Bundle
+from transfer_engine.bundles.exporting import export_onnx
 from transfer_engine.bundles.writing import Outcome, write_bundle
 from transfer_engine.distillation.forecast import Forecast
 from transfer_engine.distillation.inputs import DEFAULT_VOID, Inputs, Sources, gather
@@ -26,6 +28,7 @@ from transfer_engine.training.team import Team, joined
 from turtle_engine import Run
 
 SIZED_IMAGES = 15
+LONG_TRAINING_STEPS = 500
 
 
 def distill(
@@ -54,7 +57,16 @@ def distill(
     values in turn, and `void` the value to ignore. `on_forecast` hears the cost before it is spent.
     """
     sources = Sources(
-        labelled, transfer, gallery, transfer_size, from_run, test, labels, classes, void, models
+        labelled=labelled,
+        transfer=transfer,
+        gallery=gallery,
+        transfer_size=transfer_size,
+        from_run=from_run,
+        test=test,
+        labels=labels,
+        classes=classes,
+        void=void,
+        models=models,
     )
     recipe, folder = recipe or Recipe(), user_path(out)
     sources.check(recipe)
@@ -63,6 +75,7 @@ def distill(
     with joined(store.device) as team:
         job = team.leader_first(lambda: prepare(sources, recipe, folder, store, team))
         team.from_leader(lambda: on_forecast and on_forecast(job.forecast()))
+        team.from_leader(lambda: _try_exporting(job))
         job.embed()
         job.train()
         return team.from_leader(lambda: finish(job))
@@ -109,6 +122,15 @@ def finish(job: Job) -> Bundle:
     bundle = write_bundle(outcome, job.out, job.store.on_progress)
     job.checkpoints.discard()
     return bundle
+
+
+def _try_exporting(job: Job) -> None:
+    """Before a long training, not after it. The default student is known to export."""
+    stages = (job.plan.transfer, job.inputs.transfer), (job.plan.labels, job.inputs.labelled)
+    steps = sum(schedule.steps(len(examples)) for schedule, examples in stages if schedule and examples)
+    if job.recipe.student and steps >= LONG_TRAINING_STEPS:
+        with tempfile.TemporaryDirectory() as folder:
+            export_onnx(job.student, np.zeros((1, *job.plan.size, 3), np.uint8), Path(folder, ONNX))
 
 
 def _trained_on(inputs: Inputs) -> Examples:

@@ -15,12 +15,17 @@ from embedstore import InputError, Space, Store, View
 from embedstore.extraction.additions import lacking_views
 from embedstore.extraction.pace import images_per_second
 from embedstore.io.remote import is_url
+from embedstore.spaces import Preprocessing
+from embedstore.views import WHOLE_IMAGE
+from transfer_engine.examples import feeds
 from transfer_engine.examples.examples import Examples
-from transfer_engine.training.loop import Learner, seeded
+from transfer_engine.examples.reading import read_views
+from transfer_engine.training.loop import Learner, loader_count, seeded
 from transfer_engine.training.stages import Schedule
 from transfer_engine.training.team import Team
 
 TIMED_STEPS = 3
+TIMED_IMAGES = 16
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Need:
     def fill(self, store: Store, team: Team) -> None:
         """The processes share the work. The second call does any only where they do not share a store."""
         dataset, rows = replace(self.examples.dataset, spaces=tuple(self.spaces)), self.examples.rows
-        store.embed_views(dataset, self.views[team.rank :: team.size], rows)
+        store.embed_views(dataset, self.views, np.array_split(rows, team.size)[team.rank])
         if team.size > 1:
             team.wait()
             store.embed_views(dataset, self.views, rows)
@@ -71,6 +76,16 @@ def embedding_cost(needs: Sequence[Need], store: Store) -> tuple[int, int, float
         )
     seconds = sum(count / images_per_second(space, store.device) for space, count in lacking.items() if count)
     return sum(lacking.values()), size, seconds
+
+
+def decoding_seconds(
+    examples: Examples, views: int, showings: int, recipe: Preprocessing, team: Team
+) -> float:
+    """Images are decoded once if all their views fit in memory, and else whenever they are shown."""
+    rows, start = examples.sample(TIMED_IMAGES).rows.tolist(), time.perf_counter()
+    size = sum(read_views(examples.dataset, row, [WHOLE_IMAGE], recipe).nbytes for row in rows) / len(rows)
+    decodings = len(examples) if size * views * len(examples) <= feeds.HELD_BYTES else showings
+    return (time.perf_counter() - start) / len(rows) * decodings / loader_count(team.device)
 
 
 def step_seconds(objective: nn.Module, batch: Sequence[np.ndarray], schedule: Schedule, team: Team) -> float:

@@ -13,12 +13,14 @@ from embedstore.io.user_tables import check_table_file
 from embedstore.sources.rows import Failure
 from embedstore.store.datasets import as_name
 from embedstore.store.keys import ItemSet
+from embedstore.store.selections import publish_selection
 from embedstore.store.store import Data, Model
 from retrieval import transfer_set
 from transfer_engine.distillation.recipe import Recipe
 from transfer_engine.examples.classes import check_classes, class_numbers, classified
 from transfer_engine.examples.examples import Examples
 from transfer_engine.examples.masks import Masks, read_class_names, segmented, split_folders
+from transfer_engine.examples.reading import unreadable
 from transfer_engine.examples.splits import held_out, leaked
 from transfer_engine.networks.blueprint import Task
 from turtle_engine import Run
@@ -30,20 +32,20 @@ LABELS_HELD_OUT, LEAST_LABELS_HELD_OUT = 0.2, {"classification": 50, "segmentati
 TRANSFER_HELD_OUT, MOST_HELD_OUT = 0.05, 2000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sources:
     """The arguments of `distill` that name data."""
 
-    labelled: Data | None
-    transfer: Data | None
-    gallery: Data | None
-    transfer_size: int | None
-    from_run: str | Path | Run | None
-    test: Data | None
-    labels: str | Path | None
-    classes: str | Path | None
-    void: int | None
-    models: Model | Sequence[Model] | None
+    labelled: Data | None = None
+    transfer: Data | None = None
+    gallery: Data | None = None
+    transfer_size: int | None = None
+    from_run: str | Path | Run | None = None
+    test: Data | None = None
+    labels: str | Path | None = None
+    classes: str | Path | None = None
+    void: int | None = DEFAULT_VOID
+    models: Model | Sequence[Model] | None = None
 
     @property
     def task(self) -> Task:
@@ -60,18 +62,14 @@ class Sources:
         if self.transfer_size is not None and self.gallery is None:
             raise InputError("--transfer-size goes with --gallery.")
         if self.from_run is not None:
-            needless = {
+            given = {
                 "--labels": self.labels,
                 "--model": self.models,
                 "--finetune-epochs": recipe.finetune_epochs,
+                f"--method {recipe.method}": recipe.target != "predictions",
             }
-            for flag, value in (
-                needless | {f"--method {recipe.method}": recipe.target != "predictions"}
-            ).items():
-                if value:
-                    raise InputError(
-                        f"--from-run and {flag} do not go together; the run is the whole teacher."
-                    )
+            for flag in (flag for flag, value in given.items() if value):
+                raise InputError(f"--from-run and {flag} do not go together; the run is the whole teacher.")
         elif recipe.target is not None and self.transfer is None and self.gallery is None:
             raise InputError(
                 "Give unlabelled images to learn from as --transfer, or a --gallery to retrieve them from."
@@ -136,6 +134,7 @@ def gather(sources: Sources, recipe: Recipe, most_retrieved: int, store: Store) 
 class _Gathering:
     def __init__(self, sources: Sources, store: Store) -> None:
         self._sources, self._store = sources, store
+        self._mask_names = None if sources.classes is None else read_class_names(user_path(sources.classes))
         run = None if sources.from_run is None else Run.open(sources.from_run)
         self._inputs = Inputs(sources.task, store.spaces_of(run.spaces) if run else [], run)
 
@@ -145,13 +144,18 @@ class _Gathering:
             inputs.labelled = self._labelled(sources.labelled)
         if sources.test is not None:
             inputs.scored, inputs.scored_on = self._test(sources.test), "test images"
-            inputs.labelled = inputs.labelled and self._without_leaks(inputs.labelled, "labelled set")
         elif inputs.labelled is not None:
             self._hold_out_labels(inputs.labelled)
+        if inputs.labelled is not None and inputs.scored is not None:
+            inputs.labelled = self._without_leaks(inputs.labelled, "labelled set")
+        if inputs.run is not None and inputs.scored is not None:
+            self._check_run(inputs.run, inputs.scored)
         if inputs.labelled is not None and inputs.task == "classification":
             inputs.notes += check_classes(inputs.labelled)
         if recipe.target is not None:
             inputs.transfer = self._transfer(most_retrieved)
+        elif sources.transfer is not None or sources.gallery is not None:
+            inputs.notes.append(f"The method '{recipe.method}' uses no transfer set.")
         if inputs.scored is None or inputs.scored.truth is None:
             inputs.notes.append("No labels could be spared to measure accuracy; give --test for that.")
         return inputs
@@ -177,10 +181,9 @@ class _Gathering:
 
     def _labelled(self, data: Data) -> Examples:
         sources, folders = self._sources, split_folders(data)
-        names = None if sources.classes is None else read_class_names(user_path(sources.classes))
         dataset = self._load(data)
         if folders:
-            examples = segmented(dataset, folders[1], sources.void, names)
+            examples = segmented(dataset, folders[1], sources.void, self._mask_names)
         else:
             examples = classified(dataset, None if sources.labels is None else user_path(sources.labels))
         if sources.labels is None and (unlabelled := len(dataset) - len(examples)):
@@ -193,7 +196,13 @@ class _Gathering:
         dataset, labelled = self._load(data), self._inputs.labelled
         if folders := split_folders(data):
             assert labelled is not None and isinstance(labelled.truth, Masks)
-            return segmented(dataset, folders[1], self._sources.void, None, like=labelled.truth)
+            test = segmented(dataset, folders[1], self._sources.void, self._mask_names, like=labelled.truth)
+            assert test.truth is not None
+            for name in test.truth.names[len(labelled.truth.names) :][:3]:
+                self._inputs.notes.append(
+                    f"No labelled mask has the test masks' class '{name}', so it scores 0."
+                )
+            return test
         return classified(dataset, names=self._inputs.names if labelled else None)
 
     def _hold_out_labels(self, labelled: Examples) -> None:
@@ -207,24 +216,57 @@ class _Gathering:
                 "held-out labels",
             )
 
+    def _check_run(self, run: Run, test: Examples) -> None:
+        try:
+            dataset = run.open_dataset(self._store)
+        except InputError:
+            self._inputs.notes.append(
+                "The run's dataset is not in this store, so it was not checked for test images."
+            )
+            return
+        seen = np.flatnonzero(ItemSet(test.items()).contains(dataset.vector_keys().items)).tolist()
+        if told := run.known_labels().keys() & {dataset.keys[row] for row in seen}:
+            raise InputError(
+                f"The run was told the label of the test image {min(told)}; give --test other images."
+            )
+        if seen:
+            self._inputs.notes.append(
+                f"The run was fitted on {len(seen):,} of the test images, without their labels."
+            )
+
+    def _queries(self) -> Dataset:
+        """The labelled images that are trained on, or the run's."""
+        labelled, run = self._inputs.labelled, self._inputs.run
+        if labelled is None:
+            assert run is not None
+            return run.open_dataset(self._store)
+        dataset = labelled.dataset
+        if len(labelled) == len(dataset):
+            return dataset
+        name = as_name(f"{dataset.name[:50]}-queries")
+        return publish_selection(dataset, name, dataset.table.take(labelled.rows), dataset.spaces)
+
+    def _still_there(self, dataset: Dataset) -> Examples:
+        """A source has just been looked at, but a dataset's files may have been deleted since."""
+        self._check_pixels(dataset)
+        gone = {} if dataset.counts else unreadable(dataset)
+        if len(gone) == len(dataset):
+            raise InputError(
+                f"No image of '{dataset.name}' can be read, as {gone[0].key}: {gone[0].reason}; relocate it."
+            )
+        self._inputs.skipped += gone.values()
+        return Examples(dataset, np.setdiff1d(np.arange(len(dataset)), list(gone)).astype(int))
+
     def _transfer(self, most_retrieved: int) -> Examples:
         sources, inputs = self._sources, self._inputs
         if sources.transfer is not None:
-            dataset = self._load(sources.transfer)
+            transfer = self._still_there(self._load(sources.transfer))
+        elif sources.gallery is not None:
+            transfer = self._still_there(self._retrieve(self._queries(), sources.gallery, most_retrieved))
         else:
-            if inputs.labelled is None:
-                assert inputs.run is not None
-                dataset = inputs.run.open_dataset(self._store)
-            else:
-                dataset = inputs.labelled.dataset
-            if sources.gallery is not None:
-                dataset = self._retrieve(dataset, sources.gallery, most_retrieved)
-            self._check_pixels(dataset)
-        transfer = Examples(dataset, np.arange(len(dataset)))
-        if sources.test is not None:
-            return self._without_leaks(transfer, "transfer set")
+            transfer = self._still_there(self._queries())
         if inputs.scored is not None:
-            return transfer[~ItemSet(inputs.scored.items()).contains(transfer.items())]
+            return self._without_leaks(transfer, "transfer set")
         chosen = held_out(transfer, min(TRANSFER_HELD_OUT, MOST_HELD_OUT / len(transfer)))
         if inputs.labelled is not None:  # the last stage trains on those
             chosen &= ~ItemSet(inputs.labelled.items()).contains(transfer.items())
@@ -271,7 +313,7 @@ class _Gathering:
         if found.any():
             example = examples.dataset.keys[examples.rows[found.argmax()]]
             inputs.notes.append(
-                f"The {role} holds {found.sum():,} test images or copies of them, such as {example}; "
+                f"The {role} holds {found.sum():,} {inputs.scored_on} or copies of them, such as {example}; "
                 "they are left out."
             )
         return examples[~found]

@@ -2,20 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from embedstore import Space, Store
 from embedstore.backbones.names import patch_space
 from embedstore.io.files import sha256_of
 from embedstore.progress import ignore_progress
 from embedstore.views import WHOLE_IMAGE
-from transfer_engine.distillation.forecast import Forecast, Need, embedding_cost, step_seconds
+from transfer_engine.distillation.forecast import (
+    Forecast,
+    Need,
+    decoding_seconds,
+    embedding_cost,
+    step_seconds,
+)
 from transfer_engine.distillation.inputs import Inputs
 from transfer_engine.distillation.objectives import MatchFeatures, MatchLabels, MatchPredictions
 from transfer_engine.distillation.recipe import Plan, Recipe
@@ -77,16 +82,21 @@ class Job:
         ]
         seconds += steps * step_seconds(MatchLabels(self.student), batch, schedule, self.team)
         vectors, size, embedding = embedding_cost(self._needs(), self.store)
+        if inputs.transfer is not None:
+            showings = len(inputs.transfer) * schedule.epochs // self.team.size
+            seconds += decoding_seconds(
+                inputs.transfer, plan.views, showings, self.student.blueprint.preprocessing, self.team
+            )
         return Forecast(
-            self.start.architecture,
-            plan.size,
-            plan.views,
-            steps,
-            vectors,
-            size,
-            embedding / self.team.size,
-            seconds,
-            inputs.notes,
+            student=self.start.architecture,
+            size=plan.size,
+            views=plan.views,
+            steps=steps,
+            vectors=vectors,
+            bytes=size,
+            embedding_seconds=embedding / self.team.size,
+            training_seconds=seconds,
+            notes=inputs.notes,
         )
 
     def embed(self) -> None:
@@ -104,8 +114,11 @@ class Job:
 
     @cached_property
     def student(self) -> Student:
+        is_dense = self.inputs.task == "segmentation" or self.recipe.target == "patch"
         with seeded(self.team.device, self.recipe.seed):
-            return self.start.student(self.inputs.task, len(self.inputs.names), self.plan.size)
+            return self.start.student(
+                self.inputs.task, len(self.inputs.names), self.plan.size, "squash" if is_dense else "cover"
+            )
 
     @cached_property
     def teacher(self) -> Teacher:
@@ -168,13 +181,16 @@ class Job:
             pixel_feed(transfer, views, self.student.blueprint.preprocessing, self.store.on_progress),
             *feature_feeds(transfer, self._target_spaces, views),
         ]
-        batch, objective = in_turn(feeds, len(views)), nn.Module()
+        stage = partial(
+            Stage, "Distilling", examples=len(transfer), batch=in_turn(feeds, len(views)), schedule=schedule
+        )
         if target == "predictions":
-            objective = MatchPredictions(self.student, self.teacher.logits, self.plan.temperature)
-            return Stage("Distilling", objective, len(transfer), batch, schedule, self._validate)
+            return stage(
+                MatchPredictions(self.student, self.teacher.logits, self.plan.temperature),
+                validate=self._validate,
+            )
         with seeded(self.team.device, self.recipe.seed):
-            objective = MatchFeatures(self.student, self._target_spaces, target)
-        return Stage("Distilling", objective, len(transfer), batch, schedule)
+            return stage(MatchFeatures(self.student, self._target_spaces, target))
 
     def _head_stage(self, schedule: Schedule) -> Stage:
         labelled, views = self.inputs.labelled, training_views(self.plan.head_views)

@@ -48,7 +48,7 @@ class MatchFeatures(nn.Module):
         super().__init__()
         self.student, self._by_patch = student, target == "patch"
         self._loss = contrastive_loss if target == "contrastive" else cosine_loss
-        width = student.channels if self._by_patch else student.width
+        width = student.map_shape()[0] if self._by_patch else student.width
         self.projections = nn.ModuleList(nn.Linear(width, space.shape[-1]) for space in spaces)
 
     def forward(self, pixels: torch.Tensor, *features: torch.Tensor) -> torch.Tensor:

@@ -10,6 +10,7 @@ from transfer_engine.training.stages import Schedule
 
 DEFAULT_STUDENT = "mobilenetv4_conv_small"
 MOST_VIEWS = 1000
+MOST_HEAD_ROWS = 20_000  # beyond that many, views add nothing to a head but time
 IMAGE_SIZES = (32, 2048)
 SIZE_STEP = 32  # the stride of most networks
 
@@ -30,7 +31,7 @@ METHODS: dict[str, Target | None] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     """Whatever is None is chosen to suit the data and the device.
 
@@ -129,7 +130,8 @@ def student_size(recipe: Recipe, task: Task, budget: Budget, usual: tuple[float,
     sides = usual if task == "segmentation" else (math.sqrt(usual[0] * usual[1]),) * 2
     longest = recipe.image_size or min(max(_in_steps(max(sides)), 2 * SIZE_STEP), budget.longest_side)
     height, width = (
-        longest if side == max(sides) else _in_steps(longest * side / max(sides)) for side in sides
+        longest if side == max(sides) else min(longest, _in_steps(longest * side / max(sides)))
+        for side in sides
     )
     return height, width
 
@@ -166,7 +168,7 @@ def make_plan(
     return Plan(
         size=size,
         views=recipe.views or _each(budget.teacher_passes, transfer or labelled, *budget.views),
-        head_views=_each(budget.teacher_passes / 7, labelled, 1, 8) if labelled else 0,
+        head_views=_each(min(budget.teacher_passes / 7, MOST_HEAD_ROWS), labelled, 1, 8) if labelled else 0,
         label_views=min(on_labels.epochs, 64) if on_labels else 0,  # these cost no pass of the teacher
         temperature=recipe.temperature or TEMPERATURES[task],
         head=head,

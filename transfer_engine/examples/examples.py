@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from embedstore import Dataset, View
+from embedstore.arrays import evenly
 
 VOID = -1
 
@@ -42,8 +43,3 @@ class Examples:
 
     def items(self) -> np.ndarray:
         return self.dataset.vector_keys().items[self.rows]
-
-
-def evenly(total: int, most: int) -> np.ndarray:
-    """At most this many of the numbers below `total`, spread evenly."""
-    return np.linspace(0, total - 1, min(most, total)).astype(int)

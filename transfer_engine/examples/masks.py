@@ -62,7 +62,7 @@ def read_class_names(path: Path) -> list[str]:
 def segmented(
     dataset: Dataset, folder: Path, void: int | None, names: list[str] | None, like: Masks | None = None
 ) -> Examples:
-    """The rows with a mask, all checked. `names[v]` names the value v; `like` fixes the classes."""
+    """The rows with a mask, all checked. `names[v]` names the value v; `like`'s come first."""
     files = _match(dataset, folder)
     with ThreadPoolExecutor(usable_cores()) as pool:
         surveys = list(pool.map(lambda row: _survey(dataset, row, files[row]), files))
@@ -71,14 +71,13 @@ def segmented(
     }
     values = sorted(found.keys() - {void})
     if like is not None:
-        if strangers := sorted(set(values) - set(like.values)):
-            raise InputError(
-                f"{found[strangers[0]]} has the value {strangers[0]}, which no labelled mask has; "
-                "label an image with that class, or give it as --void."
-            )
         if not values:
             raise InputError(f"Every pixel of the masks in {folder} is void; check --void.")
-        values, names = like.values, like.names
+        unlearnt = sorted(set(values) - set(like.values))
+        values = like.values + unlearnt
+        names = like.names + [
+            names[value] if names and value < len(names) else str(value) for value in unlearnt
+        ]
     elif not 2 <= len(values) <= MOST_CLASSES:
         cure = (
             f"if {void} is a class too, give --void none" if void in found else "each pixel holds its class"

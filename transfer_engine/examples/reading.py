@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from PIL import Image
@@ -10,6 +11,9 @@ from embedstore import Dataset, InputError, View
 from embedstore.extraction.tasks import OVERSAMPLING
 from embedstore.images.decoding import UnreadableImageError, decode_image
 from embedstore.images.preprocessing import preprocess, replay
+from embedstore.parallel import map_ahead
+from embedstore.sources.loose import READERS
+from embedstore.sources.rows import Failure
 from embedstore.spaces import Preprocessing
 
 
@@ -22,6 +26,21 @@ def read_image(dataset: Dataset, row: int, enough: int | None = None) -> Image.I
             f"Cannot use {dataset.column('key')[row]} of '{dataset.name}': {error}; "
             "embed its source again, or relocate it."
         ) from None
+
+
+def unreadable(dataset: Dataset) -> dict[int, Failure]:
+    """By row, the images that have gone or changed since the dataset was recorded."""
+
+    def fault(row: int) -> Failure | None:
+        try:
+            dataset.image_bytes(row)
+        except UnreadableImageError as error:
+            return Failure(dataset.keys[row], str(error))
+        return None
+
+    with ThreadPoolExecutor(READERS, "check") as pool:
+        faults = map_ahead(pool, fault, range(len(dataset)), READERS)
+        return {row: failure for row, failure in enumerate(faults) if failure is not None}
 
 
 def read_views(dataset: Dataset, row: int, views: Sequence[View], recipe: Preprocessing) -> np.ndarray:

@@ -11,14 +11,14 @@ from transfer_engine.examples.examples import Examples
 def leaked(examples: Examples, test: Examples, space: Space, store: Store) -> np.ndarray:
     """Which are test images: the same file, a crop of one, or what `dedup` calls a copy."""
     found = ItemSet(test.items()).contains(examples.items())
-    if examples.dataset.name != test.dataset.name:
-        copies = dedup(examples.dataset, test.dataset, model=space, store=store).table.to_pydict()
-        scored = {test.dataset.keys[row] for row in test.rows.tolist()}
-        keys = {
-            key for key, original in zip(copies["key"], copies["copy_of"], strict=True) if original in scored
-        }
-        found |= np.array([examples.dataset.keys[row] in keys for row in examples.rows.tolist()], bool)
-    return found
+    scored = {test.dataset.keys[row] for row in test.rows.tolist()}
+    if examples.dataset.name == test.dataset.name:
+        groups = dedup(test.dataset, model=space, store=store).groups
+        copies = {key for group in groups if scored.intersection(group) for key in group}
+    else:
+        groups = dedup(examples.dataset, test.dataset, model=space, store=store).groups
+        copies = {key for original, *others in groups if original in scored for key in others}
+    return found | np.array([examples.dataset.keys[row] in copies for row in examples.rows.tolist()], bool)
 
 
 def held_out(examples: Examples, share: float, groups: np.ndarray | None = None) -> np.ndarray:

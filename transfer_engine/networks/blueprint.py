@@ -6,6 +6,9 @@ from typing import Any, Literal
 from embedstore.spaces import Preprocessing
 
 Task = Literal["classification", "segmentation"]
+Fit = Literal[
+    "cover", "squash"
+]  # the image's centre, as a backbone pools it; or all of it, as in its patches
 
 
 @dataclass(frozen=True)
@@ -16,10 +19,11 @@ class Blueprint:
     task: Task
     classes: int
     size: tuple[int, int]
+    fit: Fit
     mean: tuple[float, ...]
     std: tuple[float, ...]
     options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(self.size, self.size, self.mean, self.std, "squash")
+        return Preprocessing(self.size, self.size, self.mean, self.std, self.fit)

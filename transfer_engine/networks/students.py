@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from embedstore.backbones.networks import loading_errors
 from embedstore.backbones.patches import feature_map
 from embedstore.backbones.weights import LocalModel, weights_file
 from embedstore.io.files import user_path
-from transfer_engine.networks.blueprint import Blueprint, Task
+from transfer_engine.networks.blueprint import Blueprint, Fit, Task
 from transfer_engine.networks.deeplab import DeepLabHead, resized
 
 SEGMENTATION_STRIDE = 16
@@ -44,16 +45,11 @@ class Student(nn.Module):
                 **blueprint.options,
             ).eval()
             with torch.no_grad():
-                blank = torch.zeros(1, *blueprint.size, 3, dtype=torch.uint8)
-                self.width, (self.channels, *grid) = (
-                    self.pooled(blank).shape[1],
-                    self.feature_map(blank).shape[1:],
-                )
-        self.head = (
-            DeepLabHead(self.channels, blueprint.classes, tuple(grid))
-            if blueprint.task == "segmentation"
-            else nn.Linear(self.width, blueprint.classes)
-        )
+                self.width = self.pooled(self._blank()).shape[1]
+        self.head: nn.Module = nn.Linear(self.width, blueprint.classes)
+        if blueprint.task == "segmentation":
+            channels, *grid = self.map_shape()
+            self.head = DeepLabHead(channels, blueprint.classes, tuple(grid))
         if isinstance(self.head, nn.Linear):  # a random head would first undo what the body knows
             nn.init.zeros_(self.head.weight)
         self.eval()
@@ -76,6 +72,20 @@ class Student(nn.Module):
         return feature_map(
             self.body, self.body.forward_features(self._normalised(pixels)), self.blueprint.size
         )
+
+    @torch.no_grad()
+    def map_shape(self) -> tuple[int, ...]:
+        """(channels, rows, columns). Some networks, and any at too small a size, end in no map."""
+        with suppress(InputError, AttributeError):
+            if math.prod((shape := self.feature_map(self._blank()).shape[1:])[1:]) > 1:
+                return shape
+        raise InputError(
+            f"{self.blueprint.architecture} gives no map of features; "
+            "choose another --student or a larger --image-size."
+        )
+
+    def _blank(self) -> torch.Tensor:
+        return torch.zeros(1, *self.blueprint.size, 3, dtype=torch.uint8, device=self.scale.device)
 
     def _normalised(self, pixels: torch.Tensor) -> torch.Tensor:
         return pixels.permute(0, 3, 1, 2).float() * self.scale + self.shift
@@ -123,11 +133,11 @@ class StartingPoint:
             config = json.loads(local.config.read_bytes())
             return cls(config["architecture"], config.get("model_args", {}))
 
-    def student(self, task: Task, classes: int, size: tuple[int, int]) -> Student:
+    def student(self, task: Task, classes: int, size: tuple[int, int], fit: Fit = "cover") -> Student:
         options, record = dict(self.options), timm.get_pretrained_cfg(self.architecture)
         if record and record.fixed_input_size:
             options["img_size"] = list(size)
-        blueprint = Blueprint(self.architecture, task, classes, size, self.mean, self.std, options)
+        blueprint = Blueprint(self.architecture, task, classes, size, fit, self.mean, self.std, options)
         if task == "segmentation":
             with suppress(InputError):  # only some networks can trade their last stride for dilation
                 return Student(

@@ -47,7 +47,7 @@ class Trainer:
             history, start = History(**checkpoint.record["history"]), checkpoint.record["step"]
 
         validate_every = STEPS_PER_REPORT * math.ceil(steps / VALIDATIONS / STEPS_PER_REPORT)
-        losses, saved_at = [], (clock := time.monotonic())
+        losses, saved_at, began = [], time.monotonic(), time.monotonic() - history.seconds
         with closing(self._batches(stage, range(start, steps))) as batches:
             for step, batch in enumerate(batches, start):
                 with seeded(team.device, *self._seeds(stage), team.rank, step):
@@ -59,8 +59,8 @@ class Trainer:
                 if team.is_leader and (done % validate_every == 0 or done == steps):
                     stage.objective.eval()
                     history.add(done, stage.validate())
-                history.seconds += -clock + (clock := time.monotonic())
-                if team.is_leader and (clock - saved_at >= CHECKPOINT_SECONDS or done == steps):
+                history.seconds = time.monotonic() - began
+                if team.is_leader and (time.monotonic() - saved_at >= CHECKPOINT_SECONDS or done == steps):
                     self.checkpoints.save(stage.name, learner.state(step=done, history=asdict(history)))
                     saved_at = time.monotonic()
                 self.on_progress(Progress(stage.name, done, steps, history.latest()))
@@ -85,7 +85,7 @@ class Trainer:
             examples = [order(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs).tolist()]
             return stage.batch(np.concatenate(examples), epochs)
 
-        loaders = 1 if team.device.type == "cpu" else min(usable_cores(), MAX_LOADERS)
+        loaders = loader_count(team.device)
         with ThreadPoolExecutor(loaders, "load") as pool:
             yield from map_ahead(pool, load, steps, 2 * loaders)
 
@@ -153,6 +153,11 @@ class Learner:
         for buffer in self._objective.buffers() if self._team.size > 1 else ():
             torch.distributed.broadcast(buffer, 0)
         self._objective.eval()
+
+
+def loader_count(device: torch.device) -> int:
+    """A CPU needs its cores for the network."""
+    return 1 if device.type == "cpu" else min(usable_cores(), MAX_LOADERS)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from embedstore.devices import resolve_device
+from embedstore.errors import EmbedstoreError
 
 LONGEST_WAIT = timedelta(days=7)  # the others wait while the leader embeds a gallery
 
@@ -28,20 +29,24 @@ class Team:
         return self.rank == 0
 
     def from_leader(self, work: Callable[[], Value]) -> Value:
-        """Only the leader does the work, and all get its result."""
-        result: list[Any] = [work() if self.is_leader else None]
-        if self.size > 1:
-            dist.broadcast_object_list(result, device=torch.device("cpu"))
-        return result[0]
+        """Only the leader does the work, and all get its result, or the error that it ended in."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [None, None]
+        try:
+            outcome[0] = work() if self.is_leader else None
+        except EmbedstoreError as error:
+            outcome[1] = error
+        dist.broadcast_object_list(outcome, device=torch.device("cpu"))
+        if outcome[1] is not None:
+            raise outcome[1]
+        return outcome[0]
 
     def leader_first(self, work: Callable[[], Value]) -> Value:
         """The others then find in the store what the leader has put there."""
-        if self.is_leader:
-            result = work()
-            self.wait()
-            return result
-        self.wait()
-        return work()
+        results: list[Value] = []
+        self.from_leader(lambda: results.append(work()))
+        return results[0] if results else work()
 
     def mean(self, value: float) -> float:
         total = torch.tensor(value, dtype=torch.float64)

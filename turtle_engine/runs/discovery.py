@@ -1,7 +1,7 @@
 """The main job: images in, a run folder out."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -40,7 +40,7 @@ def discover(
     *,
     n_clusters: int | Literal["auto"] = "auto",
     models: Model | Sequence[Model] | None = None,
-    labels: str | Path | None = None,
+    labels: str | Path | Mapping[str, str] | None = None,
     names: str | Path | Sequence[str] | None = None,
     solver: str = "fast",
     steps: int | None = None,
@@ -50,9 +50,9 @@ def discover(
 ) -> Run:
     """Finds the categories of a folder or dataset, embedding what the store lacks, and writes a run folder.
 
-    `labels` is a table of known labels. `names` are the words to suggest names from: a file, a list (empty
-    for no suggestions), or by default a built-in vocabulary. `steps` shortens the paper's solvers. With
-    `reuse`, a run in `out` that was made from the same images and settings is returned as it is.
+    `labels` are known ones, in a table or by key. `names` are the words to suggest names from: a file, a list
+    (empty for no suggestions), or by default a built-in vocabulary. `steps` shortens the paper's solvers.
+    With `reuse`, a run in `out` that was made from the same images and settings is returned as it is.
     """
     store, out = store or Store(), user_path(out)
     _check_settings(n_clusters, solver, steps, seed, labels)
@@ -64,13 +64,17 @@ def discover(
         if names is None
         else list(names)
     )
-    if labels is not None:
+    if isinstance(labels, str | Path):
         check_table_file(user_path(labels))
     if not reuse:
         check_output_folder(out, OUTPUT_KIND)
 
     dataset = store.load(data, models)
-    known = {} if labels is None else read_labels(user_path(labels), dataset)
+    known = (
+        read_labels(user_path(labels), dataset)
+        if isinstance(labels, str | Path)
+        else _by_row(labels, dataset)
+    )
     settings = {
         "n_clusters": n_clusters,
         "solver": solver,
@@ -93,6 +97,14 @@ def known_ids(known: dict[int, str], n_rows: int) -> np.ndarray | None:
     ids = np.full(n_rows, -1)
     ids[list(known)] = np.unique(list(known.values()), return_inverse=True)[1]
     return ids
+
+
+def _by_row(labels: Mapping[str, str] | None, dataset: Dataset) -> dict[int, str]:
+    if not labels:
+        return {}
+    if strangers := labels.keys() - dataset.keys:
+        raise InputError(f"The dataset '{dataset.name}' has no image with the key '{min(strangers)}'.")
+    return {row: labels[key] for row, key in enumerate(dataset.keys) if key in labels}
 
 
 def _check_settings(n_clusters: object, solver: str, steps: int | None, seed: int, labels: object) -> None:

@@ -34,7 +34,7 @@ def read_names(path: Path) -> list[str]:
 
 def text_space(spaces: Sequence[Space]) -> Space | None:
     """The space to compare with text, if there is one. CLIP's own models come before their relatives."""
-    candidates = [space for space in spaces if space.backbone and space.backbone.library == "open_clip"]
+    candidates = [space for space in spaces if space.has_text_tower]
     return max(candidates, key=lambda space: space.network.quick_gelu, default=None)
 
 

@@ -1,0 +1,1 @@
+"""Discovery over HTTP: jobs, and the review of their runs."""

@@ -1,0 +1,193 @@
+"""Discovery jobs. They take turns, each in a process of its own, and their records outlast the server."""
+
+import asyncio
+import json
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from embedstore import EmbedstoreError, Space, Store
+from embedstore.io.files import published
+from embedstore.service import limits
+from embedstore.service.limits import BusyError, ConflictError, NotFoundError
+from embedstore.store.layout import refuse_newer
+
+FORMAT_VERSION = 1
+MOST_STARTS = 3  # a job that takes the machine down must not do so at every restart
+
+
+class JobProgress(BaseModel):
+    stage: str
+    done: int
+    total: int
+
+
+class JobCard(BaseModel):
+    """Once it is `done`, its `id` names a run."""
+
+    id: str
+    state: Literal["queued", "running", "done", "failed", "cancelled"] = "queued"
+    dataset: str
+    refit_of: str | None = None
+    submitted: float
+    progress: JobProgress | None = None
+    error: str | None = None
+
+
+class Job(JobCard):
+    """`lineage` names the file of corrections, which a refit shares with the run that it came from."""
+
+    format_version: int = FORMAT_VERSION
+    spaces: list[dict]
+    n_clusters: int | None
+    seed: int
+    lineage: str
+    starts: int = 0
+
+
+class Jobs:
+    """It belongs to the event loop."""
+
+    def __init__(self, workspace: Path, store: Store) -> None:
+        self._workspace, self._store = workspace, store
+        jobs = sorted(map(read_job, workspace.glob("jobs/*.json")), key=lambda job: job.submitted)
+        self.by_id = {job.id: job for job in jobs}
+        self._wanted = asyncio.Event()
+        self._process: asyncio.subprocess.Process | None = None
+
+    def get(self, job_id: str) -> Job:
+        if job_id not in self.by_id:
+            raise NotFoundError(f"There is no job '{job_id}'; GET /v1/jobs lists them.")
+        return self.by_id[job_id]
+
+    def submit(
+        self,
+        job_id: str,
+        dataset: str,
+        spaces: list[Space],
+        n_clusters: int | None,
+        seed: int,
+        lineage: str,
+        refit_of: str | None,
+    ) -> Job:
+        if len(self._unfinished()) >= limits.WAITING_JOBS:
+            raise BusyError(f"The queue is at its limit of {limits.WAITING_JOBS} jobs; wait, or cancel some.")
+        job = Job(
+            id=job_id,
+            dataset=dataset,
+            refit_of=refit_of,
+            submitted=time.time(),
+            spaces=[space.to_json() for space in spaces],
+            n_clusters=n_clusters,
+            seed=seed,
+            lineage=lineage,
+        )
+        self._save(job)
+        self.by_id = self.by_id | {job.id: job}  # a new one, as threads read it
+        self._wanted.set()
+        return job
+
+    def cancel(self, job_id: str) -> Job:
+        job = self.get(job_id)
+        if job.state in ("done", "failed"):
+            raise ConflictError(f"The job '{job_id}' has ended already.")
+        if job.state == "running":
+            self._kill()
+        job.state, job.progress = "cancelled", None
+        self._save(job)
+        return job
+
+    async def work(self) -> None:
+        """Until it is cancelled. The job that is running then starts again with the next server."""
+        while True:
+            self._wanted.clear()
+            while waiting := self._unfinished():
+                try:
+                    await self._run(waiting[0])
+                except (OSError, EmbedstoreError) as error:  # such as a full disk; later jobs may fare better
+                    waiting[0].state, waiting[0].error = (
+                        "failed",
+                        f"The job could not be run: {type(error).__name__}.",
+                    )
+            await self._wanted.wait()
+
+    async def _run(self, job: Job) -> None:
+        job.state, job.starts, last = "running", job.starts + 1, {}
+        self._save(job)
+        if job.starts <= MOST_STARTS:
+            try:
+                last = await self._follow(job)
+            except asyncio.CancelledError:
+                job.starts -= 1  # an orderly stop is no fault of the job's
+                self._save(job)
+                raise
+        if job.state == "running":
+            job.state, job.progress = "done" if last.get("finished") else "failed", None
+            job.error = (
+                None
+                if job.state == "done"
+                else last.get("error", "The job died; the server's log may have the cause.")
+            )
+            self._save(job)
+
+    async def _follow(self, job: Job) -> dict:
+        """The worker's last message."""
+        arguments = str(self._workspace), job.id, self._store.address, self._store.device or "auto"
+        pipe, last = asyncio.subprocess.PIPE, {}
+        # -P keeps the working folder, which may hold anything, off the module path.
+        self._process = process = await asyncio.create_subprocess_exec(
+            sys.executable,
+            "-P",
+            "-m",
+            f"{__package__}.worker",
+            *arguments,
+            stdin=pipe,
+            stdout=pipe,
+            start_new_session=True,
+        )
+        assert process.stdout is not None
+        try:
+            while job.state == "running" and (line := await process.stdout.readline()):
+                if "stage" in (last := json.loads(line)) and job.state == "running":
+                    job.progress = JobProgress(**last)
+        finally:
+            self._kill()
+            await process.wait()
+        return last
+
+    def _kill(self) -> None:
+        if self._process is not None:
+            with suppress(ProcessLookupError):
+                self._process.kill()
+
+    def _unfinished(self) -> list[Job]:
+        return [job for job in self.by_id.values() if job.state in ("queued", "running")]
+
+    def _save(self, job: Job) -> None:
+        with published(job_file(self._workspace, job.id), replace=True) as draft:
+            draft.write_text(job.model_dump_json(indent=2, exclude={"progress"}), encoding="utf-8")
+
+
+def job_file(workspace: Path, job_id: str) -> Path:
+    return workspace / "jobs" / f"{job_id}.json"
+
+
+def run_folder(workspace: Path, job_id: str) -> Path:
+    return workspace / "runs" / job_id
+
+
+def corrections_file(workspace: Path, lineage: str) -> Path:
+    return workspace / "corrections" / f"{lineage}.parquet"
+
+
+def read_job(path: Path) -> Job:
+    try:
+        job = Job.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise EmbedstoreError(f"{path} is damaged; restore it, or delete it to forget that job.") from error
+    refuse_newer(f"The job {path}", job.format_version, FORMAT_VERSION)
+    return job
