@@ -10,6 +10,7 @@ export async function request(path, body) {
   const response = await fetch(path, { method: body ? "POST" : "GET", headers, body: body && JSON.stringify(body) }).catch(() => {
     throw new Error("The server does not answer; is it still running?");
   });
+  if (response.status === 401 && token !== sessionStorage.getItem("token")) return request(path, body);
   if (response.status === 401) {
     asking ??= ask(token ? "That token is wrong. Try again:" : "This server needs its token:", { type: "password" }).finally(() => (asking = null));
     const given = await asking;
@@ -18,7 +19,7 @@ export async function request(path, body) {
       return request(path, body);
     }
   }
-  if (!response.ok) throw new Error((await response.json()).error.message);
+  if (!response.ok) throw Object.assign(new Error((await response.json()).error.message), { status: response.status });
   return response;
 }
 
@@ -45,9 +46,9 @@ const inView = new IntersectionObserver(
 );
 
 // Fetched only when it is about to be seen.
-export function picture(dataset, key, size = 320) {
+export function picture({ dataset, version }, key, size = 320) {
   const image = el("img", { title: key, alt: "", onload: () => URL.revokeObjectURL(image.src) });
-  image.dataset.path = `/v1/datasets/${encodeURIComponent(dataset)}/image?${new URLSearchParams({ key, size })}`;
+  image.dataset.path = `/v1/datasets/${encodeURIComponent(dataset)}/image?${new URLSearchParams({ key, size, version })}`;
   inView.observe(image);
   return image;
 }

@@ -21,7 +21,7 @@ export async function clusterPage(run, { name, name_source, size }, order) {
   const selection = el("div", { className: "row selection", hidden: true }, tally, button("Move to…", move, { className: "main" }));
 
   const tile = ({ key, moved }) => {
-    const node = el("button", { className: "tile", ariaPressed: "false" }, picture(run.dataset, key), el("small", {}, moved && "moved · ", key));
+    const node = el("button", { className: "tile", ariaPressed: "false" }, picture(run, key), el("small", {}, moved && "moved · ", key));
     node.onclick = () => {
       if (!selected.delete(key)) selected.add(key);
       node.ariaPressed = selected.has(key);

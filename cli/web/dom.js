@@ -37,7 +37,20 @@ export const action = (work) => async (event) => {
   }
 };
 
-export const button = (text, work, properties = {}) => el("button", { type: "button", onclick: action(work), ...properties }, text);
+// It ignores presses until its work is done.
+export function button(text, work, properties = {}) {
+  let isBusy = false;
+  const onclick = action(async () => {
+    if (isBusy) return;
+    isBusy = true;
+    try {
+      await work();
+    } finally {
+      isBusy = false;
+    }
+  });
+  return el("button", { type: "button", onclick, ...properties }, text);
+}
 
 export function choice(label, options, chosen, onchange) {
   const entries = options.map((option) => new Option(option, option, false, option === chosen));

@@ -25,7 +25,7 @@ export function mapOf(run) {
       dot.onclick = () => go("review", { run: run.name, cluster: names.get(cluster) });
       dot.onmouseenter = () => {
         caption.textContent = names.get(cluster);
-        glimpse.replaceChildren(picture(run.dataset, key, 160));
+        glimpse.replaceChildren(picture(run, key, 160));
       };
       chart.append(dot);
     }

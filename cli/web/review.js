@@ -37,7 +37,7 @@ async function overview(run) {
     const dot = el("span", { className: "dot" });
     dot.style.background = colour(cluster);
     const title = el("p", {}, dot, el("b", { title: name }, name, name_source === "suggested" && "?"), el("small", {}, size.toLocaleString("en")));
-    const pictures = el("div", {}, samples.map((key) => picture(run.dataset, key, 160)));
+    const pictures = el("div", {}, samples.map((key) => picture(run, key, 160)));
     return el("a", { className: "panel card", href: link("review", { run: run.name, cluster: name }) }, title, pictures);
   };
   const load = (offset, size) => run.clusters.slice(offset, offset + size).map(card);
@@ -53,12 +53,12 @@ async function startPage() {
     const job = await json("/v1/jobs", { dataset: dataset.value, n_clusters: clusters.value ? Number(clusters.value) : null });
     go("review", { job: job.id });
   });
-  const unfinished = jobs.filter(({ state }) => ["queued", "running"].includes(state));
+  const unfinished = jobs.filter(({ state }) => ["queued", "running", "failed"].includes(state)).slice(0, 20);
   return [
     el("h1", {}, "Find categories"),
     el("p", { className: "quiet" }, "No labels are needed. Leave the number out to have it estimated."),
     el("form", { className: "row", onsubmit }, dataset, clusters, el("button", { className: "main" }, "Discover")),
-    ...unfinished.map(({ id, state }) => el("p", {}, el("a", { href: link("review", { job: id }) }, id), ` is ${state}.`)),
+    ...unfinished.map(({ id, state }) => el("p", {}, el("a", { href: link("review", { job: id }) }, id), `: ${state}`)),
   ];
 }
 
@@ -67,7 +67,7 @@ function jobPage(id) {
   const [status, bar] = [el("p", { className: "quiet" }, "Starting"), el("progress")];
   const cancel = button("Cancel", () => json(`${path}/cancel`, {}));
   async function poll() {
-    const { state, progress, error } = await json(path).catch((failure) => ({ error: failure.message }));
+    const { state, progress, error } = await json(path).catch(({ message, status }) => ({ error: message, state: status === 404 && "failed" }));
     if (location.hash !== here) return;
     if (state === "done") return location.replace(link("review", { run: id }));
     status.textContent = error ?? progress?.stage ?? { queued: "Waiting for its turn", running: "Starting", cancelled: "Cancelled" }[state];

@@ -19,7 +19,7 @@ export async function searchPage({ dataset: wanted, text, key, image, where }) {
   const datasets = await json("/v1/datasets");
   const dataset = datasets.find(({ name }) => name === wanted) ?? datasets[0];
   if (!dataset) return [el("p", { className: "note" }, "The store is empty. Fill it with: embedstore embed photos/")];
-  shown = { dataset: dataset.name, where };
+  shown = { dataset: dataset.name, version: dataset.version, where };
   const parts = [form(datasets, dataset, text, where)];
 
   const query = text ? { text } : key ? { key } : image && dropped?.name === image ? { image: dropped.data } : null;
@@ -30,7 +30,7 @@ export async function searchPage({ dataset: wanted, text, key, image, where }) {
   }
   try {
     const { hits, model } = await json("/v1/search", { dataset: dataset.name, k: HITS, where: where ? [where] : [], ...query });
-    const example = key ? picture(dataset.name, key) : query.image && el("img", { src: query.image, alt: "" });
+    const example = key ? picture(shown, key) : query.image && el("img", { src: query.image, alt: "" });
     example?.classList.add("query");
     const summary = hits.length ? `Nearest to ${text ? `“${text}”` : (key ?? image)}, by ${model}` : "No image passes the filter.";
     return [...parts, el("div", { className: "row" }, example, el("span", { className: "quiet wide" }, summary)), tiles(hits)];
@@ -63,7 +63,7 @@ function form(datasets, dataset, text = "", where = "") {
 function tiles(hits) {
   const tile = ({ key, score, caption }) => {
     const about = [score?.toFixed(2), caption ?? key].filter(Boolean).join(" · ");
-    const node = button(picture(shown.dataset, key), () => go("search", { ...shown, key }), { className: "tile" });
+    const node = button(picture(shown, key), () => go("search", { dataset: shown.dataset, where: shown.where, key }), { className: "tile" });
     node.append(el("small", {}, about));
     return node;
   };

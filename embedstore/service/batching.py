@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import math
 from collections import deque
 from collections.abc import Coroutine, Sequence
@@ -10,12 +11,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from embedstore.arrays import finite_rows
-from embedstore.errors import InputError
+from embedstore.errors import EmbedstoreError, InputError
 from embedstore.service import limits
-from embedstore.service.limits import BusyError
+from embedstore.service.inputs import off_the_loop_if_large
+from embedstore.service.limits import BusyError, UnavailableError
 from embedstore.service.live_space import LiveSpace
 from embedstore.service.metrics import Metrics
 from embedstore.store.keys import Keys, items_from_digests
+
+_log = logging.getLogger(__name__)
 
 
 class Tower(Protocol):
@@ -52,7 +56,9 @@ class Batcher:
         metrics.queue.labels(name).set_function(lambda: len(self._under_way))
 
     async def vectors(self, inputs: Sequence[bytes]) -> np.ndarray:
-        digests = [hashlib.sha256(data).digest() for data in inputs]
+        digests = await off_the_loop_if_large(
+            lambda: [hashlib.sha256(data).digest() for data in inputs], inputs
+        )
         keys, missed = Keys.of(items_from_digests(digests)), 0
         if (vectors := await self.live.read(keys)) is None:
             held = (await asyncio.to_thread(self.live.refresh)).holds(keys)
@@ -62,12 +68,10 @@ class Batcher:
             self._admit({digests[n]: inputs[n] for n in lacking if digests[n] not in self._under_way})
             outcomes = await asyncio.shield(asyncio.gather(*(self._under_way[digests[n]] for n in lacking)))
             for number, error in zip(lacking, outcomes, strict=True):
+                if isinstance(error, InputError):
+                    raise InputError(f"Cannot use input {number}: {error}.")
                 if error is not None:
-                    raise (
-                        InputError(f"Cannot use input {number}: {str(error).rstrip('.')}.")
-                        if isinstance(error, InputError)
-                        else error
-                    )
+                    raise UnavailableError("The model or the store failed; the server's log has the cause.")
             vectors, missed = (
                 await asyncio.to_thread(lambda: self.live.snapshot.vectors(keys)[:]),
                 len(lacking),
@@ -99,12 +103,7 @@ class Batcher:
 
     def _dispatch(self) -> None:
         while self._ready and self._free_slots:
-            size = min(self._tower.batch_size, math.ceil(len(self._ready) / self._tower.slots))
-            size = (
-                len(self._ready)
-                if self._free_slots == 1 and len(self._ready) <= self._tower.batch_size
-                else size
-            )
+            size = min(self._tower.batch_size, math.ceil(len(self._ready) / self._free_slots))
             self._free_slots -= 1
             self._start(self._compute(dict(self._ready.popleft() for _ in range(size))))
 
@@ -121,8 +120,9 @@ class Batcher:
             errors = [None if is_finite else InputError("its vector is not finite") for is_finite in finite]
             self._computed.inc(len(batch))
             self._batches.inc()
-        except Exception as error:
-            errors = [error] * len(batch)
+        except Exception as error:  # no fault of the inputs
+            _log.error("%s", error, exc_info=not isinstance(error, EmbedstoreError))
+            errors = [UnavailableError()] * len(batch)
         for digest, outcome in zip(batch, errors, strict=True):
             self._settle(digest, outcome)
 

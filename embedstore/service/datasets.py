@@ -2,52 +2,45 @@
 
 import io
 from dataclasses import replace
-from pathlib import Path
 
 from PIL import Image
 
 from embedstore.errors import InputError
 from embedstore.service.limits import NotFoundError
 from embedstore.sources.fetching import FETCHED_COLUMNS
-from embedstore.spaces import Space
 from embedstore.store.datasets import Dataset, find_dataset
 from embedstore.store.layout import Layout
 
 JPEG_QUALITY = 85
+OPEN_DATASETS = 32
 
 
 class OpenDatasets:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._open: dict[str, Dataset] = {}
+        self._open: dict[tuple[str, int], Dataset] = {}
 
-    def latest(self, name: str) -> Dataset:
-        """The same object, with the columns that it has read, for as long as the dataset is unchanged."""
-        if (found := find_dataset(self._layout, name)) is None:
-            self._open.pop(name, None)
+    def get(self, name: str, version: int | None = None) -> Dataset:
+        """The latest by default. While unchanged it is the same object, with the columns it has read."""
+        if (latest := find_dataset(self._layout, name)) is None:
             raise NotFoundError(f"There is no dataset '{name}'; GET /v1/datasets lists them.")
-        found = replace(found, complete=True)  # it is served as far as it goes: a request embeds no source
-        if name not in self._open or _state(self._open[name]) != _state(found):
-            self._open[name] = found
-        return self._open[name]
-
-
-def public_name(space: Space) -> str:
-    """Of a model in a folder, only the folder's own name."""
-    return (Path(space.name).name or Path(space.folder).name) if space.folder else space.name
+        if (
+            found := latest
+            if version in (None, latest.version)
+            else find_dataset(self._layout, name, version)
+        ) is None:
+            raise NotFoundError(f"The dataset '{name}' has no version {version}.")
+        # It is served as far as it goes: a request embeds no source.
+        found, key = replace(found, root=latest.root, complete=True), (name, found.version)
+        if (known := self._open.get(key)) is not None and _state(known) == _state(found):
+            return known
+        self._open = dict([*self._open.items()][1 - OPEN_DATASETS :]) | {key: found}
+        return found
 
 
 def public_columns(dataset: Dataset) -> list[str]:
     """All but those that say where the files are."""
     return [name for name in dataset.schema.names if name not in FETCHED_COLUMNS]
-
-
-def space_named(dataset: Dataset, name: str) -> Space:
-    for space in dataset.spaces:
-        if public_name(space) == name:
-            return space
-    held = ", ".join(map(public_name, dataset.spaces))
-    raise InputError(f"The dataset '{dataset.name}' has no vectors of '{name}'; it has {held}.")
 
 
 def row_named(dataset: Dataset, key: str) -> int:

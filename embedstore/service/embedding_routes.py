@@ -17,7 +17,6 @@ from pydantic import BaseModel, Field
 from embedstore.arrays import unit_length
 from embedstore.errors import InputError
 from embedstore.service import limits
-from embedstore.service.datasets import public_name
 from embedstore.service.inputs import is_link
 from embedstore.service.limits import TooLargeError
 from embedstore.service.messages import EncodedImage, Message, Name, reply
@@ -87,10 +86,10 @@ def embedding_routes(service: Service) -> APIRouter:
     @router.post("/v1/embeddings", response_model=EmbeddingReply)
     async def embed(request: EmbeddingRequest) -> Response:
         """Vectors of unit length. Those that the store lacks are computed and kept."""
-        space = await service.model(None if request.model == INFINITY_DEFAULT_MODEL else request.model)
+        space = service.models.named(None if request.model == INFINITY_DEFAULT_MODEL else request.model)
         if request.dimensions not in (None, 0, space.shape[0]):
             raise InputError(
-                f"'{public_name(space)}' gives {space.shape[0]} dimensions, and no other number."
+                f"'{service.models.name_of(space)}' gives {space.shape[0]} dimensions, and no other number."
             )
         inputs = [request.input] if isinstance(request.input, str) else request.input
         if (request.modality or _modality_of(inputs)) == "image":
@@ -108,7 +107,7 @@ def embedding_routes(service: Service) -> APIRouter:
                 "object": "list",
                 "id": f"embedstore-{secrets.token_hex(8)}",
                 "created": int(time.time()),
-                "model": public_name(space),
+                "model": service.models.name_of(space),
                 "data": [
                     {"object": "embedding", "index": n, "embedding": row} for n, row in enumerate(encoded)
                 ],
@@ -127,7 +126,7 @@ def embedding_routes(service: Service) -> APIRouter:
                     dimensions=space.shape[0],
                     space=space.id,
                 )
-                for name, space in service.models().items()
+                for name, space in service.models.look_again().items()
             ]
         )
 
@@ -137,7 +136,7 @@ def embedding_routes(service: Service) -> APIRouter:
     async def look_up(request: LookupRequest) -> Response:
         """An Arrow stream with a row for each: `hash`, `found`, and the `embedding` as stored, or null."""
         batcher = await service.batcher(
-            await service.model(request.model), is_text=request.modality == "text"
+            service.models.named(request.model), is_text=request.modality == "text"
         )
         keys = Keys.of(items_from_digests(map(bytes.fromhex, request.hashes)))
         found, vectors = await asyncio.to_thread(lambda: batcher.live.refresh().found(keys))

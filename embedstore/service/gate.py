@@ -1,5 +1,6 @@
 """What every request passes first: the access rules, the limits on size and number, and the clock."""
 
+import asyncio
 import time
 
 from starlette.datastructures import Headers
@@ -13,6 +14,7 @@ from embedstore.service.messages import error_reply
 from embedstore.service.metrics import Metrics
 
 DOCS_FILES, WEB_FILES = "/docs/files", "/web"
+UNCOUNTED_BYTES = 8 * 2**20  # this much can be parsed whatever it holds
 
 _PUBLIC = {"/", "/health", "/docs", "/openapi.json"}
 _POLICY = b"default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'; base-uri 'none'"
@@ -29,15 +31,27 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        start, status, received = time.perf_counter(), 500, 0
+        start, status, received, values, has_more = time.perf_counter(), 500, 0, 0, True
 
         async def receive_within_limits() -> Message:
-            nonlocal received
-            message = await receive()
-            received += (size := len(message.get("body", b"")))
-            self._bytes += size
-            if size:
+            nonlocal received, values, has_more
+            try:
+                async with asyncio.timeout(limits.BODY_PAUSE_SECONDS if has_more else None):
+                    message = await receive()
+            except TimeoutError:
+                raise HTTPException(408, "The body stopped arriving; send it again.") from None
+            has_more = message.get("more_body", False)
+            if chunk := message.get("body", b""):
+                received += len(chunk)
+                self._bytes += len(chunk)
                 self._check_size(received)
+            if (
+                received > UNCOUNTED_BYTES
+                and (values := values + sum(map(chunk.count, b",[{"))) > limits.JSON_VALUES
+            ):
+                raise HTTPException(
+                    413, f"The body holds more than {limits.JSON_VALUES:,} values; send less at once."
+                )
             return message
 
         async def send_with_policy(message: Message) -> None:
@@ -66,7 +80,7 @@ class Gate:
             self._access.check(headers, is_public=is_public)
             if size := int(headers.get("content-length", 0)):
                 self._check_size(size)
-            if self._requests > limits.REQUESTS_IN_FLIGHT:
+            if self._requests > limits.REQUESTS_IN_FLIGHT and path != "/health":
                 raise HTTPException(
                     429, f"The server is at its limit of {limits.REQUESTS_IN_FLIGHT} requests; try again."
                 )

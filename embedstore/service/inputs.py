@@ -2,9 +2,12 @@
 
 import asyncio
 import http.client
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import pybase64
@@ -12,7 +15,11 @@ import pybase64
 from embedstore.errors import InputError
 from embedstore.images.decoding import pixel_count
 from embedstore.service import limits
-from embedstore.service.limits import TooLargeError
+from embedstore.service.limits import BusyError, TooLargeError
+
+LOOP_BYTES = 8 * 2**20  # a few milliseconds of decoding or hashing
+
+Result = TypeVar("Result")
 
 _PORTS = {"http": 80, "https": 443}
 
@@ -24,18 +31,31 @@ class ImageReader:
         if wrong := [host for host in hosts if not host or set(host) & set("/*@ ")]:
             raise InputError(f"--fetch-from takes a host's name, perhaps with :PORT, not '{wrong[0]}'.")
         self._hosts = {host.lower() for host in hosts}
+        self._fetchers = ThreadPoolExecutor(limits.URLS_IN_FLIGHT, "fetch")
+        self._slots = threading.Semaphore(limits.URLS_IN_FLIGHT)
 
     async def read(self, inputs: Sequence[str]) -> list[bytes]:
         urls = [text for text in inputs if is_link(text)]
         if len(urls) > limits.URLS:
             raise TooLargeError(f"A request may hold {limits.URLS} URLs at most.")
+        fetched = await self._fetch_all(urls) if urls else {}
+
+        def decode() -> list[bytes]:
+            return [fetched[text] if is_link(text) else _decoded(text, n) for n, text in enumerate(inputs)]
+
+        return await off_the_loop_if_large(decode, inputs)
+
+    async def _fetch_all(self, urls: list[str]) -> dict[str, bytes]:
+        """In threads of their own, as a slow host must hold up nothing else."""
         places = list(map(self._allowed, urls))
-        fetched = dict(
-            zip(urls, await asyncio.gather(*(asyncio.to_thread(_fetch, *p) for p in places)), strict=True)
-        )
-        return [
-            fetched[text] if is_link(text) else _decoded(text, number) for number, text in enumerate(inputs)
-        ]
+        if not all(taken := [self._slots.acquire(blocking=False) for _ in places]):
+            for _ in range(sum(taken)):
+                self._slots.release()
+            raise BusyError(f"The server is at its limit of {limits.URLS_IN_FLIGHT} downloads; try again.")
+        downloads = [self._fetchers.submit(_fetch, *place) for place in places]
+        for download in downloads:
+            download.add_done_callback(lambda _: self._slots.release())
+        return dict(zip(urls, await asyncio.gather(*map(asyncio.wrap_future, downloads)), strict=True))
 
     def _allowed(self, url: str) -> tuple[str, str, int, str]:
         """The connection is made from these very parts, so no second parser can read the URL otherwise."""
@@ -51,6 +71,10 @@ class ImageReader:
                 "or ask the operator to allow that host with --fetch-from."
             )
         return parts.scheme, name, port, (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+
+
+async def off_the_loop_if_large(work: Callable[[], Result], inputs: Sequence[Sized]) -> Result:
+    return await asyncio.to_thread(work) if sum(map(len, inputs)) > LOOP_BYTES else work()
 
 
 def is_link(text: str) -> bool:

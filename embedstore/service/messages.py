@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from http import HTTPStatus
 from typing import Annotated, Any
 
@@ -55,6 +56,11 @@ def reply(content: Any, status: int = 200) -> Response:
     )
 
 
+def without_paths(message: str) -> str:
+    """For a message that was written for someone at the server's own terminal."""
+    return re.sub(r"(?<![^\s'(])/[^\s',;)]+", "(a path)", message)
+
+
 def error_reply(error: Exception) -> Response:
     param, headers = None, {}
     if isinstance(error, RequestValidationError):
@@ -70,7 +76,7 @@ def error_reply(error: Exception) -> Response:
             message = "Send the body as JSON, with the header Content-Type: application/json."
     elif isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, dict(error.headers or {})
-    elif isinstance(error, InputError):
+    elif isinstance(error, InputError | limits.UnavailableError):
         status, message = getattr(error, "status", 400), str(error)
     else:
         _log.error("%s", error)

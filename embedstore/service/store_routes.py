@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
 from embedstore.arrays import evenly
-from embedstore.service.datasets import jpeg_of, public_columns, public_name, row_named
+from embedstore.service.datasets import jpeg_of, public_columns, row_named
 from embedstore.service.messages import Name, Text
 from embedstore.service.service import Service
 
@@ -42,7 +42,7 @@ def store_routes(service: Service) -> APIRouter:
                 name=dataset.name,
                 version=dataset.version,
                 images=len(dataset),
-                models=list(map(public_name, dataset.spaces)),
+                models=list(map(service.models.name_of, dataset.spaces)),
                 takes_text=any(space.has_text_tower for space in dataset.spaces),
                 columns=public_columns(dataset),
             )
@@ -52,7 +52,7 @@ def store_routes(service: Service) -> APIRouter:
     @router.get("/v1/datasets/{dataset}/keys")
     def sample_keys(dataset: Name, count: Annotated[int, Query(ge=1, le=1000)] = 60) -> list[str]:
         """Keys from all over the dataset."""
-        keys = service.datasets.latest(dataset).column("key")
+        keys = service.datasets.get(dataset).column("key")
         return keys.take(evenly(len(keys), count)).to_pylist()
 
     @router.get(
@@ -60,9 +60,14 @@ def store_routes(service: Service) -> APIRouter:
         response_class=Response,
         responses={200: {"content": {"image/jpeg": {}}}},
     )
-    def get_image(dataset: Name, key: Text, size: Annotated[int, Query(ge=16, le=2048)] = 256) -> Response:
+    def get_image(
+        dataset: Name,
+        key: Text,
+        size: Annotated[int, Query(ge=16, le=2048)] = 256,
+        version: Annotated[int | None, Query(ge=1)] = None,
+    ) -> Response:
         """A JPEG of at most `size` pixels a side, without the file's metadata."""
-        opened = service.datasets.latest(dataset)
+        opened = service.datasets.get(dataset, version)
         picture = jpeg_of(opened, row_named(opened, key), size)
         return Response(picture, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=300"})
 

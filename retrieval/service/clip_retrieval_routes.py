@@ -21,6 +21,7 @@ from retrieval.service.search_routes import MOST_DIMENSIONS
 
 COLUMNS = ("key", "url", "caption")
 SAME_IMAGE = 0.94
+COMPARED_ROWS = 256
 MOST_PICTURES = 100
 PICTURE_SIDE = 256
 
@@ -83,7 +84,7 @@ def clip_retrieval_routes(service: Service, finder: Finder) -> APIRouter:
 
     @router.post("/metadata")
     def metadata(request: MetadataRequest) -> list[dict[str, Any]]:
-        dataset = service.datasets.latest(request.indice_name or first_index())
+        dataset = service.datasets.get(request.indice_name or first_index())
         if not all(0 <= row < len(dataset) for row in request.ids):
             raise NotFoundError(f"The ids of '{dataset.name}' are from 0 to {len(dataset) - 1}.")
         rows = _metadata(dataset, np.array(request.ids, int))
@@ -96,7 +97,9 @@ def _hits(found: Found, request: KnnRequest) -> list[dict[str, Any]]:
     rows, scores = found.rows, found.scores
     if request.deduplicate:
         vectors = unit_length(found.searcher.vectors[rows])
-        is_first = ~np.tril(vectors @ vectors.T > SAME_IMAGE, -1).any(axis=1)
+        blocks = range(0, len(rows), COMPARED_ROWS)
+        alike = (np.tril(vectors[at : at + COMPARED_ROWS] @ vectors.T > SAME_IMAGE, at - 1) for at in blocks)
+        is_first = ~np.concatenate([block.any(axis=1) for block in alike])
         rows, scores = rows[is_first], scores[is_first]
     hits = [
         {"id": row, "similarity": score} for row, score in zip(rows.tolist(), scores.tolist(), strict=True)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from embedstore import Dataset, InputError, Space
-from embedstore.service.datasets import public_columns, public_name, row_named, space_named
+from embedstore.service.datasets import public_columns, row_named
 from embedstore.service.service import Service
+from embedstore.store.datasets import versions
 from retrieval.filters import matching_rows
 from retrieval.indexes.files import IndexFolder
 from retrieval.searching import Searcher
@@ -32,6 +33,7 @@ class Found:
     rows: np.ndarray
     scores: np.ndarray
     columns: list[dict[str, object]]
+    model: str
     method: str
 
 
@@ -56,14 +58,14 @@ class Finder:
                 vector = await service.embed_texts([query.text], space)
             else:
                 vector = await service.embed_images(await service.images.read([query.image or ""]), space)
-            model = public_name(space)
+            model = service.models.name_of(space)
         return await asyncio.to_thread(self._search, name, model, query, vector, k, where, columns)
 
     def _choose(self, name: str, model: str | None, query: Query) -> tuple[Dataset, Space]:
         """Without a model the first space, or for a text the first that can read it."""
-        dataset = self._service.datasets.latest(name)
+        dataset = self._service.datasets.get(name)
         if model is not None:
-            return dataset, space_named(dataset, model)
+            return dataset, self._service.models.of_dataset(dataset, model)
         return dataset, max(dataset.spaces, key=lambda space: query.text is not None and space.has_text_tower)
 
     def _search(
@@ -88,13 +90,9 @@ class Finder:
         among = matching_rows(dataset, where, public_columns(dataset)) if where else None
         found = searcher.nearest(vector, k, kind=kind, among=among)
         method = "index" if among is None and searcher.effort(kind, k) else "exact"
+        rows, model = found.rows[0], self._service.models.name_of(space)
         return Found(
-            dataset,
-            searcher,
-            found.rows[0],
-            found.scores[0],
-            describe(dataset, found.rows[0], columns),
-            method,
+            dataset, searcher, rows, found.scores[0], describe(dataset, rows, columns), model, method
         )
 
     def _searcher(self, dataset: Dataset, space: Space) -> Searcher:
@@ -104,7 +102,11 @@ class Finder:
                 if (known := self._open.get(key)) is None or known[:2] != state:
                     searcher = Searcher(replace(dataset, spaces=(space,)), store=self._service.store)
                     searcher.effort("image", 1)  # opens the index, once
-                    known = self._open[key] = (*state, searcher)
+                    known, layout = (*state, searcher), self._service.store.layout
+                    # Those of removed datasets would keep their files' room on the disk.
+                    self._open = {k: v for k, v in self._open.items() if versions(layout, k[0])} | {
+                        key: known
+                    }
         return known[2]
 
 

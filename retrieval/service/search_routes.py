@@ -7,7 +7,6 @@ from pydantic import BaseModel, Field
 
 from embedstore import InputError
 from embedstore.service import limits
-from embedstore.service.datasets import public_name
 from embedstore.service.messages import EncodedImage, Message, Name, Text, reply
 from retrieval.service.finder import Finder, Query
 
@@ -57,9 +56,8 @@ def search_routes(finder: Finder) -> APIRouter:
         hits = [
             row | {"score": score} for row, score in zip(found.columns, found.scores.tolist(), strict=True)
         ]
-        space = found.searcher.space
         return reply(
-            {"model": public_name(space), "method": found.method, "hits": hits, "notes": found.searcher.notes}
+            {"model": found.model, "method": found.method, "hits": hits, "notes": found.searcher.notes}
         )
 
     return router

@@ -1,5 +1,6 @@
 import hashlib
 import io
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -103,6 +104,25 @@ def test_uploads_outlast_sigterm_and_upkeep(serve, store, photos, tiny_clip, cli
     assert {row.space.name: row.vectors for row in store.usage()} == {tiny_clip: 30, "uploads": 30}
     assert cli("verify").status == cli("rm", "--model", "uploads").status == cli("rm", "--unused").status == 0
     assert store.usage() == []
+
+
+def test_removed_vectors_are_computed_again_and_no_name_means_two_models(
+    serve, store, photos, tiny_clip, tiny_vit
+):
+    name = Path(tiny_clip).name
+    twin = shutil.copytree(tiny_vit, Path("elsewhere", name).absolute())
+    server, dataset = serve(), store.embed(photos, [tiny_clip, twin])
+    listed = [model["id"] for model in server.json("/models")["data"]]
+    assert listed == server.json("/v1/datasets")[0]["models"] == [name, f"{name}-{dataset.spaces[1].id[:6]}"]
+
+    assert server.post("/v1/lookup", json={"hashes": []}).is_success
+    store.embed(photos / "red", twin)
+    store.remove("photos")
+    body = {"input": data_uri(photos / "blue/b00.png")}
+    assert server.json("/embeddings", body)["data"] and server.metric("computed_total") == 1
+    shutil.rmtree(twin)
+    refusal = server.refusal("/embeddings", body | {"model": listed[1]})
+    assert refusal.startswith("503") and "elsewhere" not in refusal
 
 
 def test_bad_requests_and_limits(serve):

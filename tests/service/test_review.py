@@ -1,6 +1,7 @@
 import io
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pyarrow.csv
 import pytest
@@ -8,6 +9,8 @@ import pytest
 import processes
 from serving import data_uri
 from turtle_engine import Run, discover
+from turtle_engine.service.corrections import SCHEMA, Corrections, corrected
+from turtle_engine.service.grouping import Grouping, How
 
 
 @pytest.fixture
@@ -68,6 +71,7 @@ def test_corrections_survive_a_restart_and_carry_over_to_a_larger_dataset(
     refitted = Run.open(Path(store.address, "service/runs", job["id"]))
     assert refitted.names == ["=warm", "cool"] and refitted.known_labels()["red/renamed.png"] == "cool"
 
+    server.json(f"/v1/runs/{job['id']}/rename", {"cluster": "cool", "name": "only in the refit"})
     discover(photos, "run", n_clusters=3, models=tiny_vit, seed=1)  # the operator's own rerun knows no labels
     assert labels(server, "run") == expected
 
@@ -127,3 +131,35 @@ def test_a_bundle_predicts_as_the_command_does(serve, cli, run, photos):
     assert server.refusal("/v1/bundles/model/predict", {"images": [data_uri(b"x")]}).startswith(
         "400 Cannot use input 0"
     )
+
+
+def grouped(clusters, saved, given=None):
+    """`saved` has, for each image, None if it is new, or its name, how it got it, and what it was given."""
+    rows = [dict(zip(("name", "how", "given"), row or (), strict=False)) for row in saved]
+    fitted = Grouping(["a", "b"], np.array(clusters), np.zeros(len(saved), np.int8), np.ones(len(saved)))
+    labels = pyarrow.array(given or [None] * len(saved), pyarrow.string())
+    grouping = corrected(pyarrow.Table.from_pylist(rows, SCHEMA), labels, fitted, set())
+    return [grouping.names[group] for group in grouping.groups]
+
+
+def test_what_a_new_run_in_the_same_folder_inherits():
+    moved, member, untouched = ("x", How.MOVED), ("y", How.MEMBER), ("a", How.UNTOUCHED)
+    assert grouped([0] * 4, [moved, moved, member, None]) == ["x", "x", "y", "x"]
+    assert grouped([0] * 4, [moved, untouched, untouched, None]) == ["x", "a", "a", "a"]
+    assert grouped([0] * 3, [moved, moved, untouched]) == ["x", "x", "a"]
+    assert grouped([0, 1], [("b", How.MEMBER), None]) == ["b", "b (2)"]
+    renamed = ("y", How.GIVEN, "old")
+    assert grouped([0] * 4, [renamed] * 3 + [moved], ["old", "new", None, "new"]) == ["y", "new", "a", "x"]
+
+
+def test_a_refit_overrules_examples_but_not_people(store, photos, tiny_vit):
+    dataset = store.embed(photos, tiny_vit)
+    how = np.array([How.EXAMPLE, How.EXAMPLE, How.MOVED, How.GIVEN] + [How.MEMBER] * 32, np.int8)
+    known = Corrections.of(dataset, pyarrow.array(["dog"] * 36), how).known()
+    after = (
+        known.after_refit(dataset, pyarrow.chunked_array([["dog"] + ["wolf"] * 35]))
+        .divided(dataset)[0]
+        .to_pydict()
+    )
+    assert after["name"][:5] == ["dog", "wolf", "dog", "dog", "wolf"]
+    assert after["how"][:5] == [How.EXAMPLE, How.UNTOUCHED, How.MOVED, How.MOVED, How.UNTOUCHED]

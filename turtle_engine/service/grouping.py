@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Self
 
 import numpy as np
@@ -10,10 +11,19 @@ import numpy as np
 from embedstore import InputError
 from embedstore.arrays import evenly
 from embedstore.service.limits import ConflictError, NotFoundError
-from turtle_engine.service.corrections import How
 
 EXAMPLES = 20  # of each cluster that goes into a name
 LONGEST_NAME = 100
+
+
+class How(IntEnum):
+    """How an image came by its name. From GIVEN on, a person labelled that very image."""
+
+    UNTOUCHED = 0
+    MEMBER = 1  # of a cluster that was named, merged or split
+    EXAMPLE = 2  # a member that stands for its cluster in a refit
+    GIVEN = 3  # in the run's --labels
+    MOVED = 4
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ class Grouping:
         rows = np.flatnonzero(self.groups == (self.names.index(name) if name in self.names else -1))
         if not len(rows):
             raise NotFoundError(f"There is no cluster '{name}' now; someone may have renamed it, so reload.")
-        return rows[np.lexsort((-self.confidence[rows], self.how[rows] != How.MOVED))]
+        return rows[np.lexsort((-self.confidence[rows], self.how[rows] < How.GIVEN))]
 
     def renamed(self, name: str, new_name: str) -> Self:
         if new_name != name and new_name in self._held():
@@ -71,7 +81,7 @@ class Grouping:
     def split(self, name: str, leaving: np.ndarray, confidence: np.ndarray) -> Self:
         """`leaving` and `confidence` go with `rows_of(name)`. What the user moved there stays."""
         rows, new_name = self.rows_of(name), unused_name(name, self._held())
-        free = self.how[rows] != How.MOVED
+        free = self.how[rows] < How.GIVEN
         if not (free & leaving).any():
             raise ConflictError(f"'{name}' does not fall into two parts; move the images that do not belong.")
         sureness = self.confidence.copy()

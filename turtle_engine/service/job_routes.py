@@ -6,10 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter
 from pydantic import Field
 
-from embedstore.service.datasets import space_named
 from embedstore.service.messages import Message, Name
 from embedstore.service.service import Service
-from turtle_engine.service.jobs import JobCard
+from turtle_engine.service.jobs import JobCard, Order
 from turtle_engine.service.workspace import Workspace
 
 MOST_CLUSTERS = 10_000
@@ -33,23 +32,31 @@ def job_routes(service: Service, workspace: Workspace) -> APIRouter:
 
     @router.post("/jobs", status_code=202)
     async def submit(request: Discovery) -> JobCard:
-        dataset = await asyncio.to_thread(service.datasets.latest, request.dataset)
-        spaces = [space_named(dataset, name) for name in dict.fromkeys(request.models)] or list(
-            dataset.spaces
+        dataset = await asyncio.to_thread(service.datasets.get, request.dataset)
+        spaces = [
+            service.models.of_dataset(dataset, name).to_json() for name in dict.fromkeys(request.models)
+        ]
+        order = Order(
+            dataset=dataset.name,
+            spaces=spaces or [space.to_json() for space in dataset.spaces],
+            n_clusters=request.n_clusters,
+            seed=request.seed,
         )
-        return workspace.submit(dataset.name, spaces, request.n_clusters, request.seed)
+        return workspace.submit(order)
 
     @router.post("/runs/{run}/refit", status_code=202)
     async def refit(run: Name, request: Refit) -> JobCard:
         """Discovery on the dataset as it is now, with the corrections as known labels."""
         review = await asyncio.to_thread(workspace.review, run)
-        await asyncio.to_thread(review.save)
-        count = request.n_clusters or max(
-            2, int((await asyncio.to_thread(review.current)).sizes().astype(bool).sum())
+        count = request.n_clusters or max(2, int(review.grouping.sizes().astype(bool).sum()))
+        order = Order(
+            dataset=review.dataset.name,
+            spaces=[space.to_json() for space in review.run.spaces],
+            n_clusters=count,
+            seed=review.run.settings["seed"],
+            refit_of=run,
         )
-        return workspace.submit(
-            review.dataset.name, review.run.spaces, count, review.run.settings["seed"], (run, review)
-        )
+        return workspace.submit(order, await asyncio.to_thread(review.known))
 
     @router.get("/jobs")
     async def list_jobs() -> list[JobCard]:

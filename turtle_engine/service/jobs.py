@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import sys
 import time
 from contextlib import suppress
@@ -10,14 +11,20 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from embedstore import EmbedstoreError, Space, Store
+from embedstore import EmbedstoreError, Store
 from embedstore.io.files import published
 from embedstore.service import limits
 from embedstore.service.limits import BusyError, ConflictError, NotFoundError
+from embedstore.service.messages import without_paths
 from embedstore.store.layout import refuse_newer
+from turtle_engine.service.corrections import Corrections
 
 FORMAT_VERSION = 1
 MOST_STARTS = 3  # a job that takes the machine down must not do so at every restart
+PREFIX = "job: "  # of the worker's messages
+DIED = "The job died; the server's log may have the cause."
+
+_log = logging.getLogger(__name__)
 
 
 class JobProgress(BaseModel):
@@ -38,14 +45,16 @@ class JobCard(BaseModel):
     error: str | None = None
 
 
-class Job(JobCard):
-    """`lineage` names the file of corrections, which a refit shares with the run that it came from."""
-
-    format_version: int = FORMAT_VERSION
+class Order(BaseModel):
+    dataset: str
     spaces: list[dict]
     n_clusters: int | None
     seed: int
-    lineage: str
+    refit_of: str | None = None
+
+
+class Job(JobCard, Order):
+    format_version: int = FORMAT_VERSION
     starts: int = 0
 
 
@@ -64,28 +73,12 @@ class Jobs:
             raise NotFoundError(f"There is no job '{job_id}'; GET /v1/jobs lists them.")
         return self.by_id[job_id]
 
-    def submit(
-        self,
-        job_id: str,
-        dataset: str,
-        spaces: list[Space],
-        n_clusters: int | None,
-        seed: int,
-        lineage: str,
-        refit_of: str | None,
-    ) -> Job:
+    def submit(self, job_id: str, order: Order, known: Corrections | None) -> Job:
         if len(self._unfinished()) >= limits.WAITING_JOBS:
             raise BusyError(f"The queue is at its limit of {limits.WAITING_JOBS} jobs; wait, or cancel some.")
-        job = Job(
-            id=job_id,
-            dataset=dataset,
-            refit_of=refit_of,
-            submitted=time.time(),
-            spaces=[space.to_json() for space in spaces],
-            n_clusters=n_clusters,
-            seed=seed,
-            lineage=lineage,
-        )
+        job = Job(id=job_id, submitted=time.time(), **order.model_dump())
+        if known is not None:
+            known.write(known_file(self._workspace, job_id))
         self._save(job)
         self.by_id = self.by_id | {job.id: job}  # a new one, as threads read it
         self._wanted.set()
@@ -108,11 +101,11 @@ class Jobs:
             while waiting := self._unfinished():
                 try:
                     await self._run(waiting[0])
-                except (OSError, EmbedstoreError) as error:  # such as a full disk; later jobs may fare better
-                    waiting[0].state, waiting[0].error = (
-                        "failed",
-                        f"The job could not be run: {type(error).__name__}.",
-                    )
+                except Exception:  # such as a full disk; later jobs may fare better
+                    _log.exception("The job %s could not be run.", waiting[0].id)
+                    waiting[0].state, waiting[0].error = "failed", DIED
+                    with suppress(OSError):
+                        self._save(waiting[0])
             await self._wanted.wait()
 
     async def _run(self, job: Job) -> None:
@@ -127,11 +120,7 @@ class Jobs:
                 raise
         if job.state == "running":
             job.state, job.progress = "done" if last.get("finished") else "failed", None
-            job.error = (
-                None
-                if job.state == "done"
-                else last.get("error", "The job died; the server's log may have the cause.")
-            )
+            job.error = None if job.state == "done" else without_paths(last.get("error", DIED))
             self._save(job)
 
     async def _follow(self, job: Job) -> dict:
@@ -152,7 +141,9 @@ class Jobs:
         assert process.stdout is not None
         try:
             while job.state == "running" and (line := await process.stdout.readline()):
-                if "stage" in (last := json.loads(line)) and job.state == "running":
+                if not line.startswith(PREFIX.encode()):  # a library's chatter
+                    continue
+                if "stage" in (last := json.loads(line[len(PREFIX) :])) and job.state == "running":
                     job.progress = JobProgress(**last)
         finally:
             self._kill()
@@ -180,8 +171,12 @@ def run_folder(workspace: Path, job_id: str) -> Path:
     return workspace / "runs" / job_id
 
 
-def corrections_file(workspace: Path, lineage: str) -> Path:
-    return workspace / "corrections" / f"{lineage}.parquet"
+def known_file(workspace: Path, job_id: str) -> Path:
+    return workspace / "jobs" / f"{job_id}.parquet"
+
+
+def corrections_file(workspace: Path, job_id: str) -> Path:
+    return workspace / "corrections" / "jobs" / f"{job_id}.parquet"
 
 
 def read_job(path: Path) -> Job:

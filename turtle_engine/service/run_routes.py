@@ -10,9 +10,9 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from embedstore.io.tables import write_csv
-from embedstore.service.messages import Images, Message, Name, Text
+from embedstore.service.messages import Images, Message, Name, Text, without_paths
 from embedstore.service.service import Service
-from turtle_engine.service.corrections import How
+from turtle_engine.service.grouping import How
 from turtle_engine.service.workspace import Workspace
 
 SAMPLES = 6
@@ -31,6 +31,7 @@ class ClusterCard(BaseModel):
 class RunCard(BaseModel):
     name: str
     dataset: str
+    version: int
     images: int
     is_outdated: bool = Field(description="Whether the dataset has changed since. A refit takes that in.")
     can_undo: bool
@@ -85,7 +86,7 @@ def run_routes(service: Service, workspace: Workspace) -> APIRouter:
     def get_run(run: Name) -> RunCard:
         """Its clusters, as corrected, the largest first."""
         review = workspace.review(run)
-        grouping, dataset = review.current(), review.dataset
+        grouping, dataset = review.grouping, review.dataset
         sources, keys = review.name_sources(grouping), dataset.column("key")
         clusters = [
             ClusterCard(
@@ -100,10 +101,11 @@ def run_routes(service: Service, workspace: Workspace) -> APIRouter:
         return RunCard(
             name=run,
             dataset=dataset.name,
+            version=dataset.version,
             images=len(dataset),
-            is_outdated=service.datasets.latest(dataset.name).fingerprint != dataset.fingerprint,
+            is_outdated=service.datasets.get(dataset.name).fingerprint != dataset.fingerprint,
             can_undo=review.can_undo,
-            notes=review.run.notes,
+            notes=list(map(without_paths, review.run.notes)),
             clusters=clusters,
         )
 
@@ -116,10 +118,10 @@ def run_routes(service: Service, workspace: Workspace) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=MOST_KEYS)] = 60,
     ) -> list[Member]:
         review = workspace.review(run)
-        grouping, keys = review.current(), review.dataset.column("key")
+        grouping, keys = review.grouping, review.dataset.column("key")
         rows = grouping.rows_of(cluster)[:: 1 if first == "certain" else -1][offset : offset + limit].tolist()
         return [
-            Member(key=keys[r].as_py(), confidence=grouping.confidence[r], moved=grouping.how[r] == How.MOVED)
+            Member(key=keys[r].as_py(), confidence=grouping.confidence[r], moved=grouping.how[r] >= How.GIVEN)
             for r in rows
         ]
 
@@ -127,7 +129,7 @@ def run_routes(service: Service, workspace: Workspace) -> APIRouter:
     def get_map(run: Name) -> list[Point]:
         """A sample of the images, laid out in the unit square by t-SNE."""
         review = workspace.review(run)
-        places, groups, keys = review.map, review.current().groups, review.dataset.column("key")
+        places, groups, keys = review.map, review.grouping.groups, review.dataset.column("key")
         return [
             Point(key=keys[row].as_py(), cluster=groups[row], x=x, y=y)
             for row, (x, y) in zip(places.rows.tolist(), places.positions.tolist(), strict=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from embedstore import EmbedstoreError, Progress, Space, Store
 from turtle_engine.service.corrections import Corrections
-from turtle_engine.service.jobs import corrections_file, job_file, read_job, run_folder
+from turtle_engine.service.jobs import PREFIX, corrections_file, job_file, known_file, read_job, run_folder
 
 NICENESS = 10  # requests come first
 
@@ -23,20 +23,22 @@ def main(workspace: Path, job_id: str, address: str, device: str) -> None:
     job, store = read_job(job_file(workspace, job_id)), Store(address, device=device, on_progress=report)
     dataset = store.dataset(job.dataset)
     spaces = tuple(dataset.space(Space.from_json(space)) for space in job.spaces)
-    known = Corrections.read(corrections_file(workspace, job.lineage)).known_labels(dataset)
-    discover(
+    known = Corrections.read(known_file(workspace, job_id)) if job.refit_of else None
+    run = discover(
         replace(dataset, spaces=spaces, complete=True),
         run_folder(workspace, job_id),
         n_clusters="auto" if job.n_clusters is None else job.n_clusters,
-        labels=known or None,
+        labels=None if known is None else known.by_key(dataset),
         seed=job.seed,
         store=store,
         reuse=True,
     )
+    if known is not None:
+        known.after_refit(dataset, run.labels()["name"]).write(corrections_file(workspace, job_id))
 
 
 def _tell(**message: object) -> None:
-    print(json.dumps(message), flush=True)
+    print(PREFIX + json.dumps(message), flush=True)
 
 
 def _end_with_the_server() -> None:
@@ -52,4 +54,5 @@ if __name__ == "__main__":
         main(Path(sys.argv[1]), *sys.argv[2:])
         _tell(finished=True)
     except EmbedstoreError as error:
+        print(error, file=sys.stderr)
         _tell(error=str(error)[:2000])

@@ -2,25 +2,27 @@
 
 import asyncio
 import itertools
-import secrets
+import logging
 import threading
-from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from filelock import FileLock, Timeout
 
-from embedstore import InputError, Space, Store
+from embedstore import InputError, Store
 from embedstore.io.files import content_id
-from embedstore.service.limits import NotFoundError
-from embedstore.store.datasets import as_name
+from embedstore.service.limits import ConflictError, NotFoundError
+from embedstore.store.datasets import as_name, versions
 from turtle_engine.runs.run import RECORD, Run
-from turtle_engine.service.jobs import Job, Jobs, corrections_file, run_folder
+from turtle_engine.service.corrections import Corrections
+from turtle_engine.service.jobs import Job, Jobs, Order, corrections_file, run_folder
 from turtle_engine.service.review import Review
 
 OPEN_REVIEWS = 8
+
+_log = logging.getLogger(__name__)
 
 
 class Workspace:
@@ -41,8 +43,9 @@ class Workspace:
         if clash := given.keys() & self.jobs.by_id.keys():
             raise InputError(f"A job has made a run called '{min(clash)}' already; rename your folder.")
         self._opening = threading.Lock()
-        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._review = lru_cache(OPEN_REVIEWS)(self._open)
+        # A review that is in use is always found again, so no two ever write one file.
+        self._reviews: WeakValueDictionary[tuple[str, int], Review] = WeakValueDictionary()
+        self._recent: dict[str, Review] = {}
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
@@ -57,7 +60,8 @@ class Workspace:
 
     def run_folders(self) -> dict[str, Path]:
         """The newest first, and then the operator's."""
-        done = (job.id for job in reversed(self.jobs.by_id.values()) if job.state == "done")
+        jobs = (job for job in reversed(self.jobs.by_id.values()) if job.state == "done")
+        done = (job.id for job in jobs if versions(self._store.layout, job.dataset))
         folders = {name: run_folder(self._folder, name) for name in done} | dict(self._given)
         return {name: folder for name, folder in folders.items() if (folder / RECORD).is_file()}
 
@@ -65,31 +69,28 @@ class Workspace:
         """Of the run as it is now, should the operator have made it again."""
         if name not in (folders := self.run_folders()):
             raise NotFoundError(f"There is no run '{name}'; GET /v1/runs lists them.")
-        with self._opening:
-            return self._review(name, folders[name], (folders[name] / RECORD).stat().st_mtime_ns)
+        key = name, (folders[name] / RECORD).stat().st_mtime_ns
+        if (review := self._reviews.get(key)) is None:
+            with self._opening:
+                review = self._reviews[key] = self._reviews.get(key) or self._open(name, folders[name])
+                self._recent = dict([*self._recent.items()][1 - OPEN_REVIEWS :]) | {name: review}
+        return review
 
-    def submit(
-        self,
-        dataset: str,
-        spaces: list[Space],
-        n_clusters: int | None,
-        seed: int,
-        refit: tuple[str, Review] | None = None,
-    ) -> Job:
+    def submit(self, order: Order, known: Corrections | None = None) -> Job:
         taken = {name.casefold() for name in (*self._given, *self.jobs.by_id)}
-        names = (f"{dataset}-{number}" for number in itertools.count(1))
-        job_id = next(
-            name
-            for name in names
-            if name.casefold() not in taken and not run_folder(self._folder, name).exists()
-        )
-        lineage = refit[1].file.stem if refit else f"{job_id}-{secrets.token_hex(4)}"
-        return self.jobs.submit(
-            job_id, dataset, spaces, n_clusters, seed, lineage, refit[0] if refit else None
-        )
+        names = (f"{order.dataset}-{number}" for number in itertools.count(1))
+        free = (name for name in names if not corrections_file(self._folder, name).exists())
+        return self.jobs.submit(next(name for name in free if name.casefold() not in taken), order, known)
 
-    def _open(self, name: str, folder: Path, _stamp: int) -> Review:
-        run, job = Run.open(folder), self.jobs.by_id.get(name)
-        lineage = job.lineage if job else f"{as_name(name)}-{content_id(run.dataset['name'])[:8]}"
-        file = corrections_file(self._folder, lineage)
-        return Review(run, file, self._locks[lineage], self._store, is_refit=job is not None)
+    def _open(self, name: str, folder: Path) -> Review:
+        try:
+            run = Run.open(folder)
+            if name not in self._given:  # its known labels are in its corrections
+                return Review(run, corrections_file(self._folder, name), {}, self._store)
+            file = f"{as_name(name)}-{content_id([name, run.dataset['name']])[:8]}.parquet"
+            return Review(run, self._folder / "corrections" / file, run.known_labels(), self._store)
+        except InputError as error:
+            _log.error("%s", error)
+            raise ConflictError(
+                f"The run '{name}' or its dataset has changed; the server's log says how."
+            ) from error
