@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/embedstore demo
 
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check .

@@ -95,6 +95,12 @@ class Benchmark:
             share = np.mean(["eurosat" in key for key in drawn.keys])
             title = f"{method}, {share:.0%} EuroSAT of {len(gallery):,}"
             self.score(title, 3, recipe={"views": 4, "epochs": 30}, transfer=drawn)
+            self.score(
+                "  from random weights",
+                1,
+                recipe={"views": 4, "epochs": 90, "pretrained": False},
+                transfer=drawn,
+            )
 
     def no_labels(self):
         run = discover(self.eurosat["pool"], self.work / "run", n_clusters=10, store=self.store)

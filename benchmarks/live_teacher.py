@@ -21,7 +21,7 @@ from embedstore.views import CROP_ASPECTS
 from harness import image_files, timed
 from transfer_engine import Recipe
 from transfer_engine.distillation.distill import prepare
-from transfer_engine.distillation.inputs import Sources
+from transfer_engine.distillation.sources import Sources
 from transfer_engine.examples.feeds import VIEW_AREAS
 from transfer_engine.examples.reading import read_views
 from transfer_engine.training.checkpoints import Checkpoints

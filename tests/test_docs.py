@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from turtle_engine.runs.job_files import read_jobs
 
@@ -39,3 +40,10 @@ def test_the_searcher(photos):
             path.unlink()
     exec(example("docs/retrieval.md"), names := {})
     assert {key.partition("/")[0] for key in names["keys"]} == {"red"}
+
+
+def test_the_openai_client(serve, paint, tiny_clip):
+    paint("image.jpg")
+    code = example("docs/service.md").replace("http://127.0.0.1:7997", serve().url)
+    exec(code.replace("clip-vit-b32", Path(tiny_clip).name), names := {})
+    assert np.linalg.norm(names["vector"]) == pytest.approx(1)

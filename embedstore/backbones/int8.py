@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from embedstore.backbones.packed import USUAL_ROWS
+
 _LARGEST = 126  # leaves room for a scale that bfloat16 has rounded up
 _ZERO_POINT = 128
-_USUAL_ROWS = 800
 
 _capabilities = torch.cpu.get_capabilities()
 # Without these instructions oneDNN adds products in 16 bits, which saturate.
@@ -25,7 +26,7 @@ class Int8Linear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(len(levels)) if linear.bias is None else linear.bias, False)
         self._packed = None
         if device.type == "cpu" and HAS_VNNI:
-            weight = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), [_USUAL_ROWS, levels.shape[1]])
+            weight = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), [USUAL_ROWS, levels.shape[1]])
             self._packed = weight, scales[:, 0], torch.zeros(len(levels), dtype=torch.int64)
         else:
             self.weight = nn.Parameter(levels * scales, False)

@@ -6,7 +6,7 @@ These are the operators that torch.compile emits for a CPU, without its need for
 import torch
 from torch import nn
 
-_USUAL_ROWS = 800  # a hint for the layout; any number of rows works
+USUAL_ROWS = 800  # a hint for the layout; any number of rows works
 
 Activation = tuple[str, list[float], str]  # its name, arguments and algorithm
 
@@ -14,7 +14,7 @@ Activation = tuple[str, list[float], str]  # its name, arguments and algorithm
 class PackedLinear(nn.Module):
     def __init__(self, linear: nn.Linear, activation: Activation | None) -> None:
         super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), _USUAL_ROWS)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), USUAL_ROWS)
         self._bias = None if linear.bias is None else linear.bias.detach()
         self._activation = activation or ("none", [], "")
 

@@ -1,5 +1,6 @@
 """The application without its routes, and the server that runs it."""
 
+import gc
 import os
 import socket
 from collections.abc import Callable
@@ -72,4 +73,5 @@ def run(app: FastAPI, listener: socket.socket) -> None:
         server_header=False,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
+    gc.freeze()  # or each full collection would walk all of torch, and stall requests for 200 ms
     uvicorn.Server(config).run([listener])

@@ -13,6 +13,7 @@ import platformdirs
 from embedstore.errors import DamagedStoreError, InputError
 from embedstore.io import places
 from embedstore.io.files import content_id
+from embedstore.io.records import refuse_newer
 from embedstore.io.remote import is_url, is_web
 from embedstore.store.bucket import Bucket
 from embedstore.store.shelf import Disk, Shelf
@@ -25,13 +26,6 @@ Record = TypeVar("Record")
 
 def default_address() -> str:
     return os.environ.get("EMBEDSTORE_HOME") or platformdirs.user_data_dir("embedstore")
-
-
-def refuse_newer(what: str, version: int, known: int) -> None:
-    if version > known:
-        raise InputError(
-            f"{what} has format version {version}, and this release reads up to {known}; upgrade Embedstore."
-        )
 
 
 class DamagedFileError(DamagedStoreError):

@@ -1,14 +1,13 @@
 """A bundle's folder, and its record."""
 
-import json
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from embedstore import InputError
 from embedstore.io.files import sha256_of, user_path
+from embedstore.io.records import changed, read_folder_record
 from embedstore.sources.rows import Failure
-from embedstore.store.layout import refuse_newer
 from transfer_engine.networks.blueprint import Blueprint
 
 if TYPE_CHECKING:
@@ -49,18 +48,9 @@ class Bundle:
         if isinstance(bundle, Bundle):
             return bundle
         path = user_path(bundle)
-        if not is_bundle(path):
-            raise InputError(
-                f"{path} is not a model bundle: it has no {RECORD}; give the --out of `embedstore distill`."
-            )
-        try:
-            record = json.loads((path / RECORD).read_bytes())
-            refuse_newer(f"The bundle {path}", record.pop("format_version"), FORMAT_VERSION)
-            return cls._from_json(path, record)
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise _damaged(path / RECORD) from error
+        return read_folder_record(
+            path / RECORD, "model bundle", "distill", FORMAT_VERSION, partial(cls._from_json, path)
+        )
 
     @classmethod
     def _from_json(cls, path: Path, record: dict[str, Any]) -> Self:
@@ -104,7 +94,7 @@ class Bundle:
         """The weights or the ONNX file, once it is seen to be the one that was measured."""
         path = self.path / name
         if not path.is_file() or sha256_of(path) != self.checksums.get(name):
-            raise _damaged(path)
+            raise changed(path, "distill")
         return path
 
     def student(self) -> "Student":
@@ -120,7 +110,3 @@ class Bundle:
 
 def is_bundle(path: str | Path) -> bool:
     return (user_path(path) / RECORD).is_file()
-
-
-def _damaged(path: Path) -> InputError:
-    return InputError(f"{path} is missing or was changed; restore it, or run `embedstore distill` again.")

@@ -17,9 +17,10 @@ from transfer_engine.bundles.bundle import ONNX, OUTPUT_KIND, Bundle
 from transfer_engine.bundles.exporting import export_onnx
 from transfer_engine.bundles.writing import Outcome, write_bundle
 from transfer_engine.distillation.forecast import Forecast
-from transfer_engine.distillation.inputs import DEFAULT_VOID, Inputs, Sources, gather
+from transfer_engine.distillation.inputs import Inputs, gather
 from transfer_engine.distillation.job import Job
 from transfer_engine.distillation.recipe import BUDGETS, DEFAULT_STUDENT, Recipe, make_plan, student_size
+from transfer_engine.distillation.sources import DEFAULT_VOID, Sources
 from transfer_engine.examples.examples import Examples
 from transfer_engine.examples.masks import Masks
 from transfer_engine.examples.reading import read_image

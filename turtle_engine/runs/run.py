@@ -1,7 +1,7 @@
 """A run folder: what `discover` leaves behind, and the other commands start from."""
 
-import json
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 from embedstore import Dataset, InputError, Space, Store
 from embedstore.io.files import user_path
-from embedstore.store.layout import refuse_newer
+from embedstore.io.records import changed, read_folder_record
 from turtle_engine.encoder import TaskEncoder
 from turtle_engine.runs.label_tables import label_table
 
@@ -63,18 +63,9 @@ class Run:
         if isinstance(run, Run):
             return run
         path = user_path(run)
-        if not (path / RECORD).is_file():
-            raise InputError(
-                f"{path} is not a run: it has no {RECORD}; give the --out of `embedstore discover`."
-            )
-        try:
-            record = json.loads((path / RECORD).read_bytes())
-            refuse_newer(f"The run {path}", record.pop("format_version"), FORMAT_VERSION)
-            return cls._from_json(path, record)
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise damaged(path / RECORD) from error
+        return read_folder_record(
+            path / RECORD, "run", "discover", FORMAT_VERSION, partial(cls._from_json, path)
+        )
 
     @classmethod
     def _from_json(cls, path: Path, record: dict[str, Any]) -> Self:
@@ -155,4 +146,4 @@ class Run:
 
 
 def damaged(path: Path) -> InputError:
-    return InputError(f"{path} is missing or was changed; run `embedstore discover` again.")
+    return changed(path, "discover")

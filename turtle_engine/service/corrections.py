@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 
 from embedstore import Dataset, EmbedstoreError
 from embedstore.io.files import published
+from embedstore.io.records import refuse_newer
 from embedstore.store.datasets import keys_of
 from embedstore.store.keys import HASH_TYPE, first_equal, items_to_arrow
-from embedstore.store.layout import refuse_newer
 from turtle_engine.service.grouping import Grouping, How, unused_name
 
 FORMAT_VERSION = 1

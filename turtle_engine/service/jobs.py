@@ -13,10 +13,10 @@ from pydantic import BaseModel, ValidationError
 
 from embedstore import EmbedstoreError, Store
 from embedstore.io.files import published
+from embedstore.io.records import refuse_newer
 from embedstore.service import limits
 from embedstore.service.limits import BusyError, ConflictError, NotFoundError
 from embedstore.service.messages import without_paths
-from embedstore.store.layout import refuse_newer
 from turtle_engine.service.corrections import Corrections
 
 FORMAT_VERSION = 1
