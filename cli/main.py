@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from cli import (
+    diagnosis_commands,
     discovery_commands,
     maintenance_commands,
     retrieval_commands,
@@ -44,6 +45,7 @@ app = typer.Typer(
 app.add_typer(discovery_commands.app)
 app.add_typer(retrieval_commands.app)
 app.add_typer(training_commands.app)
+app.add_typer(diagnosis_commands.app)
 app.add_typer(service_commands.app)
 app.add_typer(store_commands.app)
 app.add_typer(maintenance_commands.app)

@@ -17,7 +17,7 @@ from embedstore.errors import InputError
 if TYPE_CHECKING:
     from transfer_engine import Bundle, Forecast
 
-PANEL = "Small models"
+PANEL = "Models"
 app = typer.Typer()
 
 

@@ -71,7 +71,10 @@ class Space:
 
     @property
     def has_text_tower(self) -> bool:
-        return self.backbone is not None and self.backbone.library == "open_clip"
+        return self.backbone is not None and (self.backbone.library, self.backbone.pooling) == (
+            "open_clip",
+            "default",
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {"id": self.id} | asdict(self)

@@ -38,14 +38,28 @@ class LeanBlock(nn.Module):
         self.class_token_only = False
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:  # (images, tokens, width)
-        qkv = self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self.heads, -1))
-        queries, keys, values = qkv.permute(2, 0, 3, 1, 4)  # each (images, heads, tokens, head width)
+        queries, keys, values = self._by_head(tokens)
         if self.class_token_only:
             queries, tokens = queries[:, :, :1], tokens[:, :1].contiguous()
         attended = attend(queries, keys, values).transpose(1, 2).flatten(2)
         _add_to(tokens, self.projection(attended), self.attention_gain)
         _add_to(tokens, self.mlp(self.mlp_norm(tokens)), self.mlp_gain)
         return tokens
+
+    def step_by_step(self, tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """The attention weights, the heads' outputs, and the tokens after attention and after the MLP."""
+        queries, keys, values = self._by_head(tokens)
+        weights = (queries @ keys.mT * queries.shape[-1] ** -0.5).softmax(-1)
+        heads = weights @ values
+        _add_to(
+            attended := tokens.clone(), self.projection(heads.transpose(1, 2).flatten(2)), self.attention_gain
+        )
+        _add_to(after := attended.clone(), self.mlp(self.mlp_norm(attended)), self.mlp_gain)
+        return weights, heads, attended, after
+
+    def _by_head(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Queries, keys and values, each (images, heads, tokens, head width)."""
+        return self.qkv(self.attention_norm(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
 
 
 class LeanStack(nn.Sequential):

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -16,12 +17,18 @@ from embedstore.store.layout import Layout
 
 
 def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
-    """`model` is a catalogue name, `open_clip:ARCH/TAG`, `timm:NAME` or a local folder, perhaps + @fast."""
+    """`model` is a catalogue name, `open_clip:ARCH/TAG`, `timm:NAME` or a local folder.
+
+    After it may come @layer=N,pool=P and then @fast.
+    """
     if isinstance(model, Space):
         return _where_last_seen(model, layout)
     name = str(model)
     if isinstance(model, str) and name.endswith(FAST_SUFFIX):
         return _fast(resolve_model(name.removesuffix(FAST_SUFFIX), layout))
+    whole, _, options = name.rpartition("@")
+    if isinstance(model, str) and whole and "=" in options and not user_path(name).is_dir():
+        return _inner_layer(resolve_model(whole, layout), options, layout)
     if isinstance(model, str) and (entry := catalogue().get(name)):
         if entry.revision:
             return entry.space(entry.revision)
@@ -65,7 +72,25 @@ def patch_space(space: Space, near: tuple[int, int], layout: Layout) -> Space:
         name=f"{space.name} (patches, {size[1]}x{size[0]})",
         backbone=replace(space.network, preprocessing=recipe, pooling=PATCHES),
     )
-    return replace(unshaped, shape=_pinned(layout, unshaped.id, lambda: _with_shape(unshaped)).shape)
+    return _shaped(unshaped, layout)
+
+
+def _inner_layer(space: Space, options: str, layout: Layout) -> Space:
+    parts = options.split(",")
+    chosen = dict(
+        part.split("=") for part in parts if re.fullmatch(r"layer=[0-9]{1,4}|pool=(cls|mean)", part)
+    )
+    if len(chosen) < len(parts) or space.network.pooling != "default" or space.network.int8:
+        raise InputError(f"Write MODEL@layer=N,pool=mean or pool=cls, and any @fast last, not '@{options}'.")
+    layer, pooling = str(int(chosen["layer"])) if "layer" in chosen else "last", chosen.get("pool", "cls")
+    name = f"{space.name}@{'' if layer == 'last' else f'layer={layer},'}pool={pooling}"
+    return _shaped(
+        replace(space, name=name, backbone=replace(space.network, layer=layer, pooling=pooling)), layout
+    )
+
+
+def _shaped(space: Space, layout: Layout) -> Space:
+    return replace(space, shape=_pinned(layout, space.id, lambda: _with_shape(space)).shape)
 
 
 def _fast(space: Space) -> Space:

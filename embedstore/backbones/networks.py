@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
+from embedstore.backbones.layers import Layer
 from embedstore.backbones.patches import Patches
 from embedstore.backbones.weights import LocalModel, weights_file
 from embedstore.errors import EmbedstoreError, InputError
@@ -32,8 +33,12 @@ def load_network(space: Space) -> nn.Module:
 def build_network(space: Space, weights: Path | None) -> nn.Module:
     """With no `weights` the network is random, and good only for measuring shapes and speed."""
     build = _open_clip_network if space.network.library == "open_clip" else _timm_network
-    network = build(space, weights)
-    return (Patches(network) if space.network.pooling == PATCHES else network).eval().requires_grad_(False)
+    network, (layer, pooling) = build(space, weights), (space.network.layer, space.network.pooling)
+    if pooling == PATCHES:
+        network = Patches(network)
+    elif pooling != "default":
+        network = Layer(network, None if layer == "last" else int(layer), pooling)
+    return network.eval().requires_grad_(False)
 
 
 @contextmanager

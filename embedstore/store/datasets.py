@@ -123,7 +123,9 @@ class Dataset:
     def space(self, model: str | Space | None = None) -> Space:
         """One of `spaces`, by name or by value; without either, the first."""
         for space in self.spaces:
-            is_its_folder = str(model) == space.folder and not space.network.int8
+            is_its_folder = (
+                str(model) == space.folder and not space.network.int8 and space.network.pooling == "default"
+            )
             if model is None or model in (space, space.name) or is_its_folder:
                 return space
         held = ", ".join(space.name for space in self.spaces)

@@ -32,7 +32,7 @@ from embedstore.maintenance.verify import Inspection, Verification
 from embedstore.progress import OnProgress, ignore_progress
 from embedstore.sources.parts import MAX_FILE_BYTES
 from embedstore.sources.rows import Failure
-from embedstore.spaces import FAST_SUFFIX, PATCHES, Space
+from embedstore.spaces import FAST_SUFFIX, Space
 from embedstore.store.datasets import Dataset, find_dataset, latest_datasets
 from embedstore.store.layout import FORMAT_VERSION, Layout, default_address
 from embedstore.store.naming import (
@@ -116,7 +116,7 @@ class Store:
         if shard is not None and self.ray:
             raise InputError("--shard and --ray both divide the work; give only one.")
         part, address = Shard.parse(shard), places.absolute(source)
-        spaces = list(map(_computable, self.spaces_of(_as_list(models) or preset_models())))
+        spaces = list(map(_computable, self.spaces_of(as_list(models) or preset_models())))
         record_views(self.layout, views)
         targets = [Target(space, view) for space in spaces for view in dict.fromkeys([WHOLE_IMAGE, *views])]
         return Embedding(self.layout, address, name, targets, part).run(self._do)
@@ -126,7 +126,7 @@ class Store:
 
         Without `models`, a source gets the default ones and a dataset keeps its own.
         """
-        wanted = _as_list(models)
+        wanted = as_list(models)
         dataset = data if isinstance(data, Dataset) else dataset_named(self.layout, data)
         if dataset is None:
             return self.embed(str(data), wanted)
@@ -270,7 +270,9 @@ class Store:
     def _held_space(self, model: str | Space) -> Space:
         spaces = [row.space for row in self.usage()]
         named = [space for space in spaces if model in (space, space.name, space.id)]
-        named += [s for s in spaces if model == s.folder and s not in named and s.network.pooling != PATCHES]
+        named += [
+            s for s in spaces if model == s.folder and s not in named and s.network.pooling == "default"
+        ]
         if len(named) != 1:
             problem = "More than one space is" if named else "No space is"
             raise InputError(f"{problem} called '{model}'; give its id, from `embedstore info`.")
@@ -283,5 +285,5 @@ def _computable(space: Space) -> Space:
     return space
 
 
-def _as_list(models: Model | Sequence[Model] | None) -> list[Model]:
+def as_list(models: Model | Sequence[Model] | None) -> list[Model]:
     return [models] if isinstance(models, str | Path | Space) else list(models or ())
