@@ -68,6 +68,8 @@ class Benchmark:
     def more_methods(self):
         pool = self.eurosat["pool"]
         self.score("task, from random weights", 1, recipe={"pretrained": False}, transfer=pool)
+        resnet = {"pretrained": False, "student": "resnet10t", "epochs": 16}
+        self.score("task, resnet10t from random weights", 1, recipe=resnet, transfer=pool)
         self.score(
             "agnostic-patch, 1 view", 1, recipe={"method": "agnostic-patch", "views": 1}, transfer=pool
         )

@@ -101,10 +101,11 @@ class Budget:
     views: tuple[int, int]
     shown_pixels: float  # to the student, on the transfer set
     transfer_size: int
+    least_steps: int = 0  # however large the images
 
 
 BUDGETS: dict[tuple[Task, bool], Budget] = {  # by the task, and whether the device is a CPU
-    ("classification", True): Budget(128, 64, 18_000, (2, 16), 4e8, 5_000),
+    ("classification", True): Budget(128, 64, 18_000, (2, 16), 4e8, 5_000, least_steps=1200),
     ("classification", False): Budget(256, 256, 4_000_000, (8, 64), 4e11, 50_000),
     ("segmentation", True): Budget(256, 8, 2_400, (2, 16), 3e8, 1_000),
     ("segmentation", False): Budget(512, 16, 50_000, (4, 32), 1e11, 20_000),
@@ -152,7 +153,7 @@ def make_plan(
             f"--batch-size is shared among {processes} processes; give a multiple of that, "
             f"from {2 * processes}."
         )
-    showings = budget.shown_pixels / math.prod(size)
+    showings = max(budget.shown_pixels / math.prod(size), budget.least_steps * budget.batch_size)
     rate = recipe.rate or (PRETRAINED_RATE if recipe.is_pretrained else SCRATCH_RATE)
     head = on_transfer = on_labels = None
     if task == "segmentation":
