@@ -169,7 +169,7 @@ def test_a_gallery_gives_the_transfer_set_and_labels_are_held_out(store, paint, 
 
 @pytest.mark.parametrize("method", ["agnostic-image", "agnostic-patch", "agnostic-contrastive", "scratch"])
 def test_the_baselines_learn(cli, task, quick, method):
-    epochs = [] if method == "scratch" else ["--epochs", 10]
+    epochs = [] if method == "scratch" else ["--epochs", 10, "--image-size", 64]
     result = cli.json(
         "distill",
         *DATA,

@@ -116,9 +116,12 @@ class Job:
     def student(self) -> Student:
         is_dense = self.inputs.task == "segmentation" or self.recipe.target == "patch"
         with seeded(self.team.device, self.recipe.seed):
-            return self.start.student(
+            student = self.start.student(
                 self.inputs.task, len(self.inputs.names), self.plan.size, "squash" if is_dense else "cover"
             )
+        if is_dense:
+            student.map_shape()  # if it has none, that is said before anything is embedded
+        return student
 
     @cached_property
     def teacher(self) -> Teacher:
