@@ -7,8 +7,12 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
 from embedstore.arrays import unit_length
+
+# NumPy and SciPy each bring a BLAS. On a small problem their threads fight, and take 25 times as long as one.
+ONE_THREAD_PRODUCTS = 10**9
 
 
 def side_by_side(spaces: Sequence[np.ndarray]) -> np.ndarray:
@@ -37,7 +41,8 @@ def fit_logistic(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, 
     """A row of weights and a bias for each class, in sorted order, with an inverse L2 strength of 1."""
     # The intercept is not penalised, so centring leaves the optimum alone and only speeds L-BFGS up.
     centre = features.mean(0)
-    with warnings.catch_warnings():
+    threads = 1 if features.size * len(np.unique(labels)) < ONE_THREAD_PRODUCTS else None
+    with warnings.catch_warnings(), threadpool_limits(threads):
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         model = LogisticRegression(C=1.0, max_iter=1000).fit(features - centre, labels)

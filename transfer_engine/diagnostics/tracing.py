@@ -104,4 +104,4 @@ class _MeasuredBlocks(nn.Module):
 
     def _note(self, depth: int, **measured: torch.Tensor) -> None:
         for name, values in measured.items():
-            self.found[name][depth].append(values.cpu().numpy())
+            self.found[name][depth].append(values.cpu().numpy().copy())  # a view would keep all tokens
