@@ -1,4 +1,5 @@
 import io
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from serving import data_uri
 from turtle_engine import Run, discover
 from turtle_engine.service.corrections import SCHEMA, Corrections, corrected
 from turtle_engine.service.grouping import Grouping, How
+from turtle_engine.service.review import Review
 
 
 @pytest.fixture
@@ -148,8 +150,23 @@ def test_what_a_new_run_in_the_same_folder_inherits():
     assert grouped([0] * 4, [moved, untouched, untouched, None]) == ["x", "a", "a", "a"]
     assert grouped([0] * 3, [moved, moved, untouched]) == ["x", "x", "a"]
     assert grouped([0, 1], [("b", How.MEMBER), None]) == ["b", "b (2)"]
+    assert grouped([0, 1], [("B", How.MEMBER), None]) == ["B", "b (2)"]
     renamed = ("y", How.GIVEN, "old")
     assert grouped([0] * 4, [renamed] * 3 + [moved], ["old", "new", None, "new"]) == ["y", "new", "a", "x"]
+
+
+def test_a_renamed_class_of_given_labels_stays_whole(store, photos, tiny_vit):
+    shutil.copy(photos / "red/r00.png", photos / "red/copy.png")
+
+    def reopened(given):
+        run = discover(photos, "run", n_clusters=3, models=tiny_vit, labels=given)
+        return Review(run, Path("corrections.parquet"), given, store)
+
+    given = {"red/r00.png": "cluster 1"}
+    review = reopened(given)
+    assert review.run.names == ["cluster 1", "cluster 1 (2)", "cluster 2"]
+    review.change(lambda grouping: grouping.renamed("cluster 1", "warm"))
+    assert len(reopened(given | {"red/r05.png": "cluster 1"}).grouping.rows_of("warm")) == 13
 
 
 def test_a_refit_overrules_examples_but_not_people(store, photos, tiny_vit):

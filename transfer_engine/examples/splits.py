@@ -12,10 +12,12 @@ def leaked(examples: Examples, test: Examples, space: Space, store: Store) -> np
     """Which are test images: the same file, a crop of one, or what `dedup` calls a copy."""
     found = ItemSet(test.items()).contains(examples.items())
     scored = {test.dataset.keys[row] for row in test.rows.tolist()}
-    if examples.dataset.name == test.dataset.name:
+    is_same_dataset = examples.dataset.name == test.dataset.name
+    if is_same_dataset or len(test) < len(test.dataset):  # then a copy in its own dataset may be the nearest
         groups = dedup(test.dataset, model=space, store=store).groups
-        copies = {key for group in groups if scored.intersection(group) for key in group}
-    else:
+        scored |= {key for group in groups if scored.intersection(group) for key in group}
+    copies = scored
+    if not is_same_dataset:
         groups = dedup(examples.dataset, test.dataset, model=space, store=store).groups
         copies = {key for original, *others in groups if original in scored for key in others}
     return found | np.array([examples.dataset.keys[row] in copies for row in examples.rows.tolist()], bool)

@@ -25,7 +25,7 @@ from turtle_engine.report.page import Findings, render_report
 from turtle_engine.runs import run as files
 from turtle_engine.runs.label_files import read_labels
 from turtle_engine.runs.members import Members, describe_members
-from turtle_engine.runs.naming import name_vectors, read_names, suggest_names, text_space
+from turtle_engine.runs.naming import name_vectors, read_names, suggest_names, text_space, unused_name
 from turtle_engine.runs.run import Cluster, Run
 from turtle_engine.runs.scoring import Truth
 
@@ -199,7 +199,7 @@ class _Discovery:
             elif number in suggested:
                 clusters.append(Cluster(number, suggested[number], "suggested", size))
             else:
-                clusters.append(Cluster(number, f"cluster {number}", "number", size))
+                clusters.append(Cluster(number, unused_name(f"cluster {number}", given), "number", size))
 
         held = {"images": len(dataset), "failed": len(dataset.failures), "computed": 0}
         counts = (

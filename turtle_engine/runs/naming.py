@@ -1,6 +1,7 @@
 """Suggesting a name for each cluster with CLIP's text tower."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -54,3 +55,9 @@ def suggest_names(centres: np.ndarray, words: np.ndarray) -> dict[int, int]:
     similarity -= 0.5 * similarity.mean(axis=0)
     clusters, chosen = linear_sum_assignment(similarity, maximize=True)
     return dict(zip(clusters.tolist(), chosen.tolist(), strict=True))
+
+
+def unused_name(name: str, taken: Iterable[str]) -> str:
+    lowered = {other.casefold() for other in taken}
+    candidates = (f"{name} ({number})" for number in itertools.count(2))
+    return next(other for other in itertools.chain([name], candidates) if other.casefold() not in lowered)

@@ -14,7 +14,8 @@ from embedstore.io.files import published
 from embedstore.io.records import refuse_newer
 from embedstore.store.datasets import keys_of
 from embedstore.store.keys import HASH_TYPE, first_equal, items_to_arrow
-from turtle_engine.service.grouping import Grouping, How, unused_name
+from turtle_engine.runs.naming import unused_name
+from turtle_engine.service.grouping import Grouping, How
 
 FORMAT_VERSION = 1
 SCHEMA = pa.schema(
@@ -103,7 +104,7 @@ def corrected(saved: pa.Table, given: pa.Array, fitted: Grouping, known_names: s
     differs = pc.not_equal(saved["given"].fill_null(""), given.fill_null("")).to_numpy() & (how != How.MOVED)
     is_given = differs & given.is_valid().to_numpy(zero_copy_only=False)
     how[differs], how[is_given] = How.UNTOUCHED, How.GIVEN
-    said = pc.if_else(how > 0, pc.if_else(is_given, given, saved["name"]), None)
+    said = pc.if_else(how > 0, pc.if_else(is_given, _as_renamed(given, saved), saved["name"]), None)
     words = said.drop_null().unique().to_pylist()
     word_of = pc.index_in(said, pa.array(words, pa.string())).fill_null(-1).to_numpy()
 
@@ -112,10 +113,11 @@ def corrected(saved: pa.Table, given: pa.Array, fitted: Grouping, known_names: s
     word_of, how[inherits] = np.where(inherits, usual[fitted.groups], word_of), How.MEMBER
 
     names, left = list(fitted.names), np.bincount(fitted.groups[word_of < 0], minlength=len(usual))
+    lowered = {word.casefold() for word in words}
     for cluster, name in enumerate(fitted.names):
         if not left[cluster] and usual[cluster] >= 0:
             names[cluster] = words[usual[cluster]]  # so that a renamed cluster keeps its number
-        elif name in words and name not in known_names:  # a guess must not join the user's class
+        elif name.casefold() in lowered and name not in known_names:  # a guess must not join the user's class
             names[cluster] = unused_name(name, [*words, *names])
     names += [word for word in words if word not in names]
     first = {name: number for number, name in reversed(list(enumerate(names)))}
@@ -124,6 +126,17 @@ def corrected(saved: pa.Table, given: pa.Array, fitted: Grouping, known_names: s
     )
     return Grouping(
         names, np.where(word_of < 0, by_cluster[fitted.groups], by_word[word_of]), how, fitted.confidence
+    )
+
+
+def _as_renamed(given: pa.Array, saved: pa.Table) -> pa.Array:
+    """A class of the given labels that the user has renamed goes by its new name."""
+    earlier = saved.filter(pc.equal(saved["how"], int(How.GIVEN))).to_pydict()
+    renamed = dict(zip(earlier["given"], earlier["name"], strict=True))
+    return (
+        pa.array([renamed.get(label, label) for label in given.to_pylist()], pa.string())
+        if renamed
+        else given
     )
 
 

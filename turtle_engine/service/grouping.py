@@ -10,7 +10,9 @@ import numpy as np
 
 from embedstore import InputError
 from embedstore.arrays import evenly
+from embedstore.io.user_tables import GAPS
 from embedstore.service.limits import ConflictError, NotFoundError
+from turtle_engine.runs.naming import unused_name
 
 EXAMPLES = 20  # of each cluster that goes into a name
 LONGEST_NAME = 100
@@ -80,7 +82,7 @@ class Grouping:
 
     def split(self, name: str, leaving: np.ndarray, confidence: np.ndarray) -> Self:
         """`leaving` and `confidence` go with `rows_of(name)`. What the user moved there stays."""
-        rows, new_name = self.rows_of(name), unused_name(name, self._held())
+        rows, new_name = self.rows_of(name), unused_name(name[: LONGEST_NAME - 8], self._held())
         free = self.how[rows] < How.GIVEN
         if not (free & leaving).any():
             raise ConflictError(f"'{name}' does not fall into two parts; move the images that do not belong.")
@@ -121,12 +123,8 @@ class Grouping:
 def check_name(name: str, others: Iterable[str]) -> None:
     if not (name and name == name.strip() and name.isprintable() and len(name) <= LONGEST_NAME):
         raise InputError(f"A name is 1 to {LONGEST_NAME} printable characters, with no space at either end.")
+    if name == "NA" or name in GAPS:
+        raise InputError(f"In a table of labels, '{name}' would be read as a gap; choose another name.")
     for other in others:
         if other.casefold() == name.casefold():
             raise ConflictError(f"'{name}' differs from '{other}' only in case; spell it alike, or apart.")
-
-
-def unused_name(name: str, taken: Iterable[str]) -> str:
-    lowered = {other.casefold() for other in taken}
-    candidates = (f"{name[: LONGEST_NAME - 8]} ({number})" for number in itertools.count(2))
-    return next(other for other in itertools.chain([name], candidates) if other.casefold() not in lowered)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embedstore import Store
+from embedstore import Dataset, Store
 from embedstore.service.limits import BusyError, ConflictError, NotFoundError
 from turtle_engine.encoder import TaskEncoder
 from turtle_engine.estimator import Turtle
@@ -33,11 +33,7 @@ class Review:
         self.run, self._file, self._store, self._lock = run, file, store, threading.Lock()
         self.dataset = dataset = run.open_dataset(store)
         self.clusters = run.clusters_of(dataset)
-        self._given = (
-            pa.array(map(given.get, dataset.keys), pa.string())
-            if given
-            else pa.nulls(len(dataset), pa.string())
-        )
+        self._given = _by_row(given, dataset)
         fitted = Grouping(
             run.names, self.clusters, np.zeros(len(dataset), np.int8), run.labels()["confidence"].to_numpy()
         )
@@ -139,3 +135,12 @@ class Review:
     def _as_saved(self, grouping: Grouping, others: Corrections) -> Corrections:
         names = pa.array(grouping.names).take(grouping.groups)
         return Corrections.of(self.dataset, names, grouping.how, self._given) + others
+
+
+def _by_row(given: Mapping[str, str], dataset: Dataset) -> pa.Array:
+    """Corrections know images by hash, so the label of one goes for its copies too."""
+    if not given:
+        return pa.nulls(len(dataset), pa.string())
+    prints = dataset.vector_keys().fingerprints().tolist()
+    labels = {image: given[key] for image, key in zip(prints, dataset.keys, strict=True) if key in given}
+    return pa.array(map(labels.get, prints), pa.string())

@@ -73,6 +73,7 @@ class Workspace:
         if (review := self._reviews.get(key)) is None:
             with self._opening:
                 review = self._reviews[key] = self._reviews.get(key) or self._open(name, folders[name])
+                self._recent.pop(name, None)
                 self._recent = dict([*self._recent.items()][1 - OPEN_REVIEWS :]) | {name: review}
         return review
 
