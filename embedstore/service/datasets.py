@@ -24,11 +24,8 @@ class OpenDatasets:
         """The latest by default. While unchanged it is the same object, with the columns it has read."""
         if (latest := find_dataset(self._layout, name)) is None:
             raise NotFoundError(f"There is no dataset '{name}'; GET /v1/datasets lists them.")
-        if (
-            found := latest
-            if version in (None, latest.version)
-            else find_dataset(self._layout, name, version)
-        ) is None:
+        found = latest if version in (None, latest.version) else find_dataset(self._layout, name, version)
+        if found is None:
             raise NotFoundError(f"The dataset '{name}' has no version {version}.")
         # It is served as far as it goes: a request embeds no source.
         found, key = replace(found, root=latest.root, complete=True), (name, found.version)

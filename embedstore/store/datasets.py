@@ -148,6 +148,8 @@ class Dataset:
         if "view" not in self.schema.names:
             return Keys.of(items_from_arrow(self.column("hash")), view.id)
         keys = keys_of(pa.table({name: self.column(name) for name in ("hash", "view")}))
+        if view == WHOLE_IMAGE:
+            return keys
         _, firsts, kinds = np.unique(keys.views, return_index=True, return_inverse=True)
         ids = np.array([view.inside(self.view(int(row))).id for row in firsts], np.uint64)
         return Keys(keys.items, ids[kinds])

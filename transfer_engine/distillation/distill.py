@@ -127,9 +127,7 @@ def finish(job: Job) -> Bundle:
 
 def _try_exporting(job: Job) -> None:
     """Before a long training, not after it. The default student is known to export."""
-    stages = (job.plan.transfer, job.inputs.transfer), (job.plan.labels, job.inputs.labelled)
-    steps = sum(schedule.steps(len(examples)) for schedule, examples in stages if schedule and examples)
-    if job.recipe.student and steps >= LONG_TRAINING_STEPS:
+    if job.recipe.student and job.student_steps >= LONG_TRAINING_STEPS:
         with tempfile.TemporaryDirectory() as folder:
             export_onnx(job.student, np.zeros((1, *job.plan.size, 3), np.uint8), Path(folder, ONNX))
 

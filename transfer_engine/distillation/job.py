@@ -56,8 +56,13 @@ class Job:
     team: Team
     histories: list[History] = field(default_factory=list)
 
+    @property
+    def student_steps(self) -> int:
+        stages = (self.plan.transfer, self.inputs.transfer), (self.plan.labels, self.inputs.labelled)
+        return sum(schedule.steps(len(examples)) for schedule, examples in stages if schedule and examples)
+
     def forecast(self) -> Forecast:
-        inputs, plan, steps, seconds = self.inputs, self.plan, 0, 0.0
+        inputs, plan, steps, seconds = self.inputs, self.plan, self.student_steps, 0.0
         is_dense = inputs.task == "segmentation"
 
         def blank(schedule: Schedule, shape: Sequence[int], dtype: type) -> np.ndarray:
@@ -71,9 +76,6 @@ class Job:
             seconds += plan.head.steps(len(inputs.labelled)) * step_seconds(
                 self._dense_head, batch, plan.head, self.team
             )
-        for schedule, examples in ((plan.transfer, inputs.transfer), (plan.labels, inputs.labelled)):
-            if schedule is not None and examples is not None:
-                steps += schedule.steps(len(examples))
         schedule = plan.transfer or plan.labels
         assert schedule is not None
         batch = [
