@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +14,7 @@ import pyarrow.parquet as pq
 
 from embedstore.arrays import blocks_of
 from embedstore.errors import InputError
-from embedstore.io.tables import unescape_cell
-from embedstore.io.user_tables import PATH_HEADINGS, Row, check_width, find_column, read_rows
+from embedstore.io.user_tables import PATH_HEADINGS, Row, check_distinct, find_column, read_rows
 from embedstore.sources.rows import (
     SCHEMA,
     common_schema,
@@ -22,8 +22,10 @@ from embedstore.sources.rows import (
     made_unique,
     row_numbers,
     stack,
+    text_column,
     user_columns,
 )
+from embedstore.sources.text_tables import text_table, with_numbers
 
 PARQUET_BATCH_ROWS = 8192
 
@@ -68,19 +70,21 @@ def _listed(folder: Path, suffix: str) -> list[Path]:
 def _keys_beside(path: Path, n_rows: int) -> pa.Table | None:
     if not keys_file(path).is_file():
         return None
-    header, *rows = read_rows(keys_file(path), lambda row: "key" in row.headings) or [Row("", [])]
-    if len(rows) != n_rows:
+    rows = read_rows(keys_file(path), lambda row: "key" in row.headings)
+    if (header := next(rows, None)) is None:
         raise InputError(f"{keys_file(path)} needs a `key` column with a row for each of {n_rows:,} vectors.")
-    for row in rows:
-        check_width(row, header)
-    names = [(column, name) for column, name in enumerate(header.cells) if name]
-    return pa.table({name: [unescape_cell(row.cell(column)) for row in rows] for column, name in names})
+    table = text_table(header, rows)
+    if len(table) != n_rows:
+        raise InputError(
+            f"{keys_file(path)} has {len(table):,} rows; it needs a row for each of {n_rows:,} vectors."
+        )
+    return table.select([column for column, name in enumerate(header.cells) if name])
 
 
 def _open_npy(file: Path) -> np.ndarray:
     try:
         array = np.lib.format.open_memmap(file, mode="r")
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, OverflowError, SyntaxError, TokenError, TypeError) as error:
         raise InputError(
             f"{file} is not a whole .npy array of numbers ({error}); save it with numpy.save."
         ) from error
@@ -116,6 +120,7 @@ def _clip_retrieval(folder: Path, kind: str) -> VectorFile:
 
 def _from_array(array: np.ndarray, keys: pa.Table | None) -> VectorFile:
     table = _described(pa.table({}) if keys is None else keys, len(array), _KEY_HEADINGS)
+    table = with_numbers(table)
     return VectorFile(table, array.shape[1:], array.dtype.name, lambda: _array_blocks([array]))
 
 
@@ -182,7 +187,7 @@ def _described(table: pa.Table, n_rows: int, key_headings: list[set[str]]) -> pa
     if column is None or pa.types.is_nested(table.column(column).type):
         keys = row_numbers(n_rows)
     else:
-        keys, table = table.column(column).cast(pa.string()), table.remove_column(column)
+        keys, table = text_column(table.column(column)), table.remove_column(column)
     if keys.null_count or len(keys) != n_rows or (table.num_columns and len(table) != n_rows):
         raise InputError(
             "Some of these vectors have no key, or none of the others' columns; give them those."
@@ -196,6 +201,7 @@ def _described(table: pa.Table, n_rows: int, key_headings: list[set[str]]) -> pa
 def _reading(file: Path) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(file.absolute(), pre_buffer=False) as opened:
+            check_distinct(opened.schema_arrow.names, str(file))
             yield opened
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, pa.ArrowException, UnicodeError) as error:
         raise InputError(f"{file} is missing, or is not a readable Parquet file; save it again.") from error

@@ -5,7 +5,8 @@ import io
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,11 @@ LABEL_HEADINGS = [{"label", "labels"}, {"class", "classname", "category"}]
 # What spreadsheets and databases write for a gap. R writes NA, which may also be a class.
 GAPS = {"", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL"}
 
+_PARQUET = (".parquet", ".pq")
+_TABLES = (".csv", ".tsv", *_PARQUET)
+_NUMBER_HEADINGS = [{"value", "pixelvalue", "trainid"}, {"id", "index", "classid", "labelid", "number"}]
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _BARE_QUOTE = re.compile(r'(?:^|\t)"[^"\t\n]+" *[^" \t\n]', re.MULTILINE)
 
 
@@ -38,6 +44,7 @@ class Row:
 
     place: str
     cells: list[str]
+    line: int = 0
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
@@ -54,7 +61,7 @@ def heading(cell: str) -> str:
 
 def class_name(cell: str) -> str:
     """A class's name, without the differences that nobody can see: kinds of space, and of accent."""
-    return " ".join(unicodedata.normalize("NFC", unescape_cell(cell.strip())).split())
+    return " ".join(unicodedata.normalize("NFC", unescape_cell(cell.translate(_INVISIBLE).strip())).split())
 
 
 def find_column(header: Row, ranked_headings: list[set[str]]) -> int | None:
@@ -74,9 +81,14 @@ def check_width(row: Row, header: Row) -> None:
         raise InputError(f"There are more cells in {row.place} than columns; put text with commas in quotes.")
 
 
-def read_text(address: str | Path, data: bytes | None = None) -> str:
+def check_distinct(names: Iterable[str], place: str) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"Two columns in {place} have the name '{twice[0]}'; rename one of them.")
+
+
+def read_text(address: str | Path, data: bytes | None = None, limit: int = MAX_TABLE_BYTES) -> str:
     try:
-        data = places.read(str(address), MAX_TABLE_BYTES) if data is None else data
+        data = places.read(str(address), limit) if data is None else data
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except OSError as error:
         raise InputError(f"Cannot read {address}: {error.strerror}.") from None
@@ -84,38 +96,42 @@ def read_text(address: str | Path, data: bytes | None = None) -> str:
         raise InputError(f"{address} is not UTF-8 text; in a spreadsheet, save it as 'CSV UTF-8'.") from None
 
 
-def read_rows(path: Path, is_first: Callable[[Row], bool], *, skip_titles: bool = True) -> list[Row]:
+def read_rows(path: Path, is_first: Callable[[Row], bool], *, skip_titles: bool = True) -> Iterator[Row]:
     """Like `text_rows`, for a file that may also be Parquet."""
-    if path.suffix.lower() in (".parquet", ".pq"):
-        rows = _parquet_rows(path)
-        return rows if is_first(rows[0]) else []
-    return list(text_rows(str(path), read_text(path), is_first, skip_titles=skip_titles))
+    if path.suffix.lower() not in _PARQUET:
+        return text_rows(str(path), read_text(path), is_first, skip_titles=skip_titles)
+    rows = _parquet_rows(path)
+    header = next(rows)
+    return itertools.chain([header], rows) if is_first(header) else iter(())
 
 
 def read_column(path: Path, title: str, other_titles: set[str]) -> list[str]:
+    return list(column_entries(path, title, other_titles))
+
+
+def column_entries(path: Path, title: str, other_titles: set[str]) -> Iterator[str]:
     """The entries of a table's column of that title, or else the lines of the file."""
-    titles = {title, *other_titles}
-    if path.suffix.lower() not in (".csv", ".tsv", ".parquet", ".pq"):
-        lines = [Row(f"line {n} of {path}", [line]) for n, line in enumerate(read_text(path).splitlines(), 1)]
-        filled = [row for row in lines if row.cells[0].strip()]
-        headers = [row for row in filled[:HEADER_WITHIN_ROWS] if heading(row.cells[0]) in titles]
-        if headers and headers[0] is not filled[0]:
-            raise _entry_or_header(headers[0], title)
-        return [class_name(row.cells[0]) for row in filled[bool(headers) :]]
-    rows = read_rows(path, lambda row: bool(titles.intersection(row.headings)))
-    if rows and len(rows[0].cells) == 1 and rows[0].place != read_rows(path, lambda row: True)[0].place:
-        raise _entry_or_header(rows[0], title)
-    if rows:
-        headings = rows[0].headings
-        column = headings.index(title if title in headings else next(h for h in headings if h in titles))
-        alone = len(headings) == 1  # then a comma is part of an entry
-        entries = [", ".join(filter(None, row.cells)) if alone else row.cell(column) for row in rows[1:]]
-    else:
-        rows = read_rows(path, lambda row: True)
-        if path.suffix.lower().startswith(".p") or any(sum(map(bool, row.cells)) > 1 for row in rows):
-            raise InputError(f"No column of {path} is clearly the one to read; call that column '{title}'.")
-        entries = ["".join(row.cells).strip(";|\t") for row in rows]
-    return list(filter(None, map(class_name, entries)))
+    read = _table_entries if path.suffix.lower() in _TABLES else _line_entries
+    return filter(None, map(class_name, read(path, title, {title, *other_titles})))
+
+
+def read_numbered_names(path: Path) -> list[str]:
+    """The names of 0, 1, 2 and so on: by a table's column of numbers, up to its first gap, or in order."""
+    titles = {"name", *NAME_HEADINGS}
+    is_table = path.suffix.lower() in _TABLES
+    rows = read_rows(path, lambda row: bool(titles.intersection(row.headings))) if is_table else iter(())
+    header = next(rows, Row("", []))
+    if (numbers := find_column(header, _NUMBER_HEADINGS)) is None:
+        return read_column(path, "name", titles)
+    column, names = _titled_column(header, "name", titles), dict[int, str]()
+    for row in rows:
+        check_width(row, header)
+        if not (number := re.fullmatch(r"(-?\d{1,9})(\.0+)?", row.cell(numbers))) or int(number[1]) in names:
+            raise InputError(f"The class in {row.place} needs a whole number of its own; correct that row.")
+        names[int(number[1])] = class_name(row.cell(column))
+    if not names.get(0):
+        raise InputError(f"{path} has no name for the value 0; add a row for it, such as 'background'.")
+    return list(itertools.takewhile(bool, (names.get(number, "") for number in itertools.count())))
 
 
 def text_rows(
@@ -123,19 +139,19 @@ def text_rows(
 ) -> Iterator[Row]:
     """The rows with any content, from the one that `is_first` accepts; none if it accepts none.
 
-    Titles above that row are dropped, and the separator is the one under which it has the most cells.
+    Titles above that row are dropped. The separator is the one that splits the earliest such row into the
+    most cells: further down, a caption with commas can pass for a header.
     """
     starts = []
     for separator in SEPARATORS:
         with suppress(InputError, StopIteration):
             rows = _text_rows(name, text[:HEADER_WITHIN_CHARACTERS], separator, strict=False)
             top = enumerate(itertools.islice(rows, HEADER_WITHIN_ROWS if skip_titles else 1))
-            starts.append(
-                next((len(row.cells), position, separator) for position, row in top if is_first(row))
-            )
+            position, row = next((position, row) for position, row in top if is_first(row))
+            starts.append(((len(row.cells) == 1, row.line, -len(row.cells), position), position, separator))
     if not starts:
         return iter(())
-    _, position, separator = max(starts, key=lambda start: (start[0], -start[1]))
+    _, position, separator = min(starts, key=lambda start: start[0])
     return itertools.islice(_text_rows(name, text, separator, strict=True), position, None)
 
 
@@ -144,6 +160,47 @@ def check_table_file(path: Path) -> None:
         raise InputError(f"{path} is not a file; check the path.")
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_TABLE_BYTES // 2**20} MB.")
+
+
+def _line_entries(path: Path, title: str, titles: set[str]) -> Iterator[str]:
+    lines = (line for ended in _lines(read_text(path)) for line in ended.splitlines())
+    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    top = [Row(f"line {n} of {path}", [line]) for n, line in itertools.islice(filled, HEADER_WITHIN_ROWS)]
+    headers = [row for row in top if heading(row.cells[0]) in titles]
+    if headers and headers[0] is not top[0]:
+        raise _entry_or_header(headers[0], title)
+    yield from (row.cells[0] for row in top[bool(headers) :])
+    yield from (line for _, line in filled)
+
+
+def _table_entries(path: Path, title: str, titles: set[str]) -> Iterator[str]:
+    rows = read_rows(path, lambda row: bool(titles.intersection(row.headings)))
+    if (header := next(rows, None)) is None:
+        for row in read_rows(path, lambda row: True):
+            if path.suffix.lower() in _PARQUET or sum(map(bool, row.cells)) > 1:
+                raise InputError(
+                    f"No column of {path} is clearly the one to read; call that column '{title}'."
+                )
+            yield "".join(row.cells).strip(";|\t")
+    elif len(header.cells) > 1:
+        column = _titled_column(header, title, titles)
+        for row in rows:
+            check_width(row, header)
+            yield row.cell(column)
+    elif header.place != next(read_rows(path, lambda row: True)).place:
+        raise _entry_or_header(header, title)
+    else:  # with one column, a comma is part of an entry
+        yield from (", ".join(filter(None, row.cells)) for row in rows)
+
+
+def _titled_column(header: Row, title: str, titles: set[str]) -> int:
+    headings = header.headings
+    return headings.index(title if title in headings else next(h for h in headings if h in titles))
+
+
+def _lines(text: str) -> Iterator[str]:
+    """StringIO would first copy the text, at four bytes a character."""
+    return (line[0] for line in _LINE.finditer(text))
 
 
 def _entry_or_header(row: Row, title: str) -> InputError:
@@ -156,36 +213,43 @@ def _text_rows(path: str, text: str, separator: str, *, strict: bool) -> Iterato
     # Many programs write TSV with no quoting, and a cell such as: "Tom" the cat
     quoting: Any = csv.QUOTE_NONE if separator == "\t" and _BARE_QUOTE.search(text) else csv.QUOTE_MINIMAL
     reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict, quoting=quoting
+        _lines(text), delimiter=separator, skipinitialspace=True, strict=strict, quoting=quoting
     )
     line = 1
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
-                yield Row(f"line {line} of {path}", [cell.strip() for cell in cells])
+                yield Row(f"line {line} of {path}", [cell.strip() for cell in cells], line)
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"Cannot read line {line} of {path} ({error}); check its quotation marks.") from None
 
 
-def _parquet_rows(path: Path) -> list[Row]:
+def _parquet_rows(path: Path) -> Iterator[Row]:
     check_table_file(path)
     try:
         with pq.ParquetFile(path.absolute()) as file:
+            check_distinct(file.schema_arrow.names, str(path))
             plain = [
                 f.name
                 for f in file.schema_arrow
                 if not pa.types.is_nested(f.type) and "binary" not in str(f.type)
             ]
-            table = file.read(plain)
-    except (OSError, pa.ArrowException) as error:
+            yield Row(f"the columns of {path}", plain)
+            batches = file.iter_batches(columns=plain)
+            body = (cells for batch in batches for cells in zip(*map(_texts, batch.columns), strict=True))
+            yield from (
+                Row(f"row {n} of {path}", list(cells)) for n, cells in enumerate(body, 1) if any(cells)
+            )
+    except (OSError, pa.ArrowException, UnicodeError) as error:
         raise InputError(f"{path} is not a readable Parquet file; save it again.") from error
-    columns = [map(_as_text, column.to_pylist()) for column in table.columns]
-    body = (
-        Row(f"row {number} of {path}", list(cells))
-        for number, cells in enumerate(zip(*columns, strict=True), 1)
-    )
-    return [Row(f"the columns of {path}", table.column_names), *(row for row in body if any(row.cells))]
+
+
+def _texts(column: pa.Array) -> Iterator[str]:
+    try:
+        return map(_as_text, column.to_pylist())
+    except (ValueError, OverflowError):  # Python has no nanoseconds, and no year past 9999
+        return map(_as_text, column.cast(pa.string()).to_pylist())
 
 
 def _as_text(value: object) -> str:

@@ -32,6 +32,8 @@ from embedstore.sources.sidecars import MAX_SIDECAR_BYTES, SIDECAR_SUFFIXES
 DEFLATE = "deflate"
 
 _NESTED = ("tar", "zip", "tgz")
+_TAR_EXTENSIONS = b"xXgLK"  # the kinds of header that hold long names and attributes
+_MAX_EXTENSION_BYTES = 64 * 2**20
 _ZIP_HEADER = struct.Struct("<26xHH")  # the lengths of a member's name and of its extra field
 _ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
 
@@ -144,7 +146,7 @@ def _plain(name: str) -> str:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """Left to itself, tarfile takes a damaged header for the end of the archive, and says nothing."""
+    """Left to itself, tarfile takes a damaged header for the end of the archive, and trusts any size."""
 
     @classmethod
     def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
@@ -152,6 +154,15 @@ class _StrictHeader(tarfile.TarInfo):
             return super().fromtarfile(tar)
         except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError) as error:  # type: ignore[attr-defined]
             raise tarfile.ReadError(f"{error} at byte {tar.offset:,}") from None
+
+    def _proc_member(self, tar: tarfile.TarFile) -> Self:
+        """tarfile's hook for subclasses. It reads an extension whole, and goes back by a negative size."""
+        if self.type in _TAR_EXTENSIONS and not 0 <= self.size <= _MAX_EXTENSION_BYTES:
+            raise tarfile.ReadError(f"impossible size at byte {self.offset:,}")
+        header = super()._proc_member(tar)  # type: ignore[misc]
+        if header.size < 0 or tar.offset <= self.offset:
+            raise tarfile.ReadError(f"impossible size at byte {self.offset:,}")
+        return header
 
 
 def _tar_headers(file: BinaryIO) -> Iterator[tarfile.TarInfo]:

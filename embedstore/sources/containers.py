@@ -14,6 +14,16 @@ from embedstore.io import places
 from embedstore.sources.parts import Image, Part, Sidecar
 from embedstore.sources.rows import cannot_read
 
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+    struct.error,
+    ValueError,
+    NotImplementedError,  # zipfile's word for a version number that it does not know
+    RecursionError,  # tarfile calls itself for each extended header in a row
+)
+
 
 @dataclass
 class Container(Part):
@@ -43,7 +53,7 @@ class Container(Part):
             raise
         except OSError as error:
             yield whole._replace(failure=cannot_read(error), may_pass=True)
-        except (tarfile.TarError, zipfile.BadZipFile, pa.ArrowException, struct.error, ValueError) as error:
+        except _DAMAGE as error:
             yield whole._replace(failure=f"it is damaged or cut short, so images may be missing ({error})")
 
     def _whole(self) -> Image:

@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import posixpath
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,27 +13,17 @@ import pyarrow.parquet as pq
 
 from embedstore.errors import InputError
 from embedstore.io.remote import check_url, is_url
-from embedstore.io.tables import unescape_cell
-from embedstore.io.user_tables import (
-    GAPS,
-    LABEL_HEADINGS,
-    PATH_HEADINGS,
-    Row,
-    check_width,
-    class_name,
-    find_column,
-    read_text,
-    text_rows,
-)
+from embedstore.io.user_tables import LABEL_HEADINGS, PATH_HEADINGS, Row, find_column, read_text, text_rows
 from embedstore.sources.parquet import open_parquet, read_described
 from embedstore.sources.parts import IMAGE_SUFFIXES, suffix_of
-from embedstore.sources.rows import BLOCK_ROWS, SCHEMA, from_records, stack, user_columns
+from embedstore.sources.rows import BLOCK_ROWS, from_records, stack, text_column, user_columns
+from embedstore.sources.text_tables import text_table, with_numbers
 
 TABLE_SUFFIXES = ("csv", "tsv", "txt", "jsonl", "parquet")
 
 NAME_HEADINGS = [*PATH_HEADINGS, {"url", "imageurl"}, {"key"}]
 
-_SWALLOWED_ROW = re.compile(rf"\n[^\n]*\.({'|'.join(sorted(IMAGE_SUFFIXES))})[\t,;|]", re.IGNORECASE)
+_MAX_SPARE_FIELDS = 1000
 
 
 @dataclass(frozen=True)
@@ -55,7 +44,7 @@ def read_list(
     if table is None or column is None or pa.types.is_nested(table.column(column).type):
         return None
     find_column(header, LABEL_HEADINGS)  # refuses two of them
-    written = table.column(column).cast(pa.string()).fill_null("")
+    written = text_column(table.column(column)).fill_null("")
     named = pc.not_equal(pc.utf8_trim_whitespace(written), "")
     paths = [
         pa.array((_path(text, address) for text in block.to_pylist()), pa.string())
@@ -63,8 +52,7 @@ def read_list(
     ]
     columns = user_columns(table.remove_column(column).filter(named))
     if suffix_of(address) not in ("jsonl", "parquet"):
-        typed = {name: _typed(columns[name]) for name in columns.column_names if name not in SCHEMA.names}
-        columns = pa.table({name: typed.get(name, columns[name]) for name in columns.column_names})
+        columns = with_numbers(columns)
     return FileList(pa.chunked_array(paths, pa.string()), columns)
 
 
@@ -86,18 +74,14 @@ def _read_table(address: str, size: int, headings: list[set[str]], data: bytes |
     if suffix_of(address) == "parquet":
         try:
             with open_parquet(address, size) if data is None else pq.ParquetFile(pa.py_buffer(data)) as file:
-                return read_described(file)
-        except pa.ArrowException as error:
+                return read_described(file, address)
+        except (pa.ArrowException, UnicodeError) as error:
             raise InputError(f"{address} is not a readable Parquet file; save it again.") from error
     text = read_text(address, data)
-    blocks = list(
-        _json_blocks(address, text)
-        if suffix_of(address) == "jsonl"
-        else _text_blocks(address, text, headings)
-    )
-    if not blocks:
-        return None
-    return stack(blocks)
+    if suffix_of(address) != "jsonl":
+        return _text_list(address, text, headings)
+    blocks = list(_json_blocks(address, text))
+    return stack(blocks) if blocks else None
 
 
 def _json_blocks(address: str, text: str) -> Iterator[pa.Table]:
@@ -108,11 +92,19 @@ def _json_blocks(address: str, text: str) -> Iterator[pa.Table]:
             raise InputError(f"Line {number} of {address} is not a JSON object; correct it.") from None
 
     records = (record(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+    fields, widest = set[str](), 0
     while block := list(itertools.islice(records, BLOCK_ROWS)):
+        fields.update(*block)
+        widest = max(widest, *map(len, block))
+        if len(fields) > widest + _MAX_SPARE_FIELDS:  # lines such as {"a.jpg": "cat"} make a column each
+            raise InputError(
+                f"The lines of {address} do not share their fields; "
+                'write each like {"path": "a.jpg", "label": "cat"}.'
+            )
         yield from_records(block)
 
 
-def _text_blocks(address: str, text: str, headings: list[set[str]]) -> Iterator[pa.Table]:
+def _text_list(address: str, text: str, headings: list[set[str]]) -> pa.Table | None:
     def names_an_image(row: Row) -> bool:
         return any(suffix_of(cell) in IMAGE_SUFFIXES for cell in row.cells)
 
@@ -126,36 +118,6 @@ def _text_blocks(address: str, text: str, headings: list[set[str]]) -> Iterator[
             address, text, lambda row: suffix_of(row.cells[0]) in IMAGE_SUFFIXES, skip_titles=False
         )
         if (first := next(rows, None)) is None:
-            return
+            return None
         header, rows = Row("", ["path", "label"][: len(first.cells)]), itertools.chain([first], rows)
-
-    names = [cell or f"column {number}" for number, cell in enumerate(header.cells, 1)]
-    if len(set(names)) < len(names):
-        raise InputError(f"Two columns in {header.place} have one name; rename one of them.")
-    label = find_column(header, LABEL_HEADINGS)
-
-    def cells(row: Row) -> list[str | None]:
-        check_width(row, header)
-        if any("\n" in cell and _SWALLOWED_ROW.search(cell) for cell in row.cells):
-            raise InputError(f"A quotation mark in {row.place} is closed only in a later row; check it.")
-        texts = [unescape_cell(row.cell(column)) for column in range(len(names))]
-        if label is not None:
-            texts[label] = "" if row.cell(label) in GAPS else class_name(row.cell(label))
-        return [text or None for text in texts]
-
-    body = (cells(row) for row in rows if row.cells != header.cells)
-    schema = pa.schema(dict.fromkeys(names, pa.string()))
-    yield schema.empty_table()
-    while block := list(itertools.islice(body, BLOCK_ROWS)):
-        yield pa.table(list(zip(*block, strict=True)), schema=schema)
-
-
-def _typed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Numbers, where every cell is plainly one: 007 and a 20-digit id stay text."""
-    for kind, pattern in (
-        (pa.int64(), r"-?(0|[1-9]\d{0,17})"),
-        (pa.float64(), r"-?(0|[1-9]\d{0,14})(\.\d+)?"),
-    ):
-        if pc.all(pc.match_substring_regex(column, f"^{pattern}$")).as_py():
-            return column.cast(kind)
-    return column
+    return text_table(header, (row for row in rows if row.cells != header.cells))

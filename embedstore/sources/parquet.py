@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 
 from embedstore.errors import InputError
 from embedstore.io import places
+from embedstore.io.user_tables import check_distinct
 from embedstore.sources.containers import Container
 from embedstore.sources.parts import IMAGE_SUFFIXES, Image
-from embedstore.sources.rows import row_numbers, user_columns
+from embedstore.sources.rows import row_numbers, text_column, user_columns
 
 PACKING = "parquet:"
 BATCH_ROWS = 64
@@ -44,7 +45,7 @@ class ImageParquet(Container):
                 if others := [field.name for field in file.schema_arrow if _is_bytes(field.type)]:
                     yield self._whole()._replace(failure=f"if '{others[0]}' holds images, call it 'image'")
                 return
-            table = read_described(file)
+            table = read_described(file, self.address)
             names = _names(file, table, column)
             self._given = user_columns(table) if table.num_columns else None
             # img2dataset keeps a row for each download that failed. Its other layouts have no file for those.
@@ -69,8 +70,12 @@ def open_parquet(address: str, size: int, footer: pq.FileMetaData | None = None)
 
 def image_column(schema: pa.Schema, address: str) -> str | None:
     """The path of the column that holds the images' bytes."""
+    structs = [field for field in schema if pa.types.is_struct(field.type) and "bytes" in field.type.names]
+    # A column in which no row has bytes may have been given no type.
     paths = {
-        f.name: f"{f.name}.bytes" for f in schema if pa.types.is_struct(f.type) and "bytes" in f.type.names
+        f.name: f"{f.name}.bytes"
+        for f in structs
+        if _is_bytes(f.type["bytes"].type) or pa.types.is_null(f.type["bytes"].type)
     }
     paths |= {f.name: f.name for f in schema if _is_bytes(f.type) and f.name.lower() in _USUAL_NAMES}
     usual = [name for name in paths if name.lower() in _USUAL_NAMES] or list(paths)
@@ -86,8 +91,9 @@ def image_cells(columns: pa.RecordBatch | pa.Table) -> list[bytes | None]:
     return (pc.struct_field(column, 0) if pa.types.is_struct(column.type) else column).to_pylist()
 
 
-def read_described(file: pq.ParquetFile) -> pa.Table:
+def read_described(file: pq.ParquetFile, address: str) -> pa.Table:
     """All columns but those of bytes, with Hugging Face's class numbers turned into names."""
+    check_distinct(file.schema_arrow.names, address)
     table = file.read([field.name for field in file.schema_arrow if "binary" not in str(field.type)])
     for position, field in enumerate(table.schema):
         if field.type == pa.string_view():  # as Polars writes text; few of Arrow's functions take it
@@ -115,7 +121,7 @@ def _names(file: pq.ParquetFile, table: pa.Table, column: str) -> list[str]:
     """The name that each image had as a file, or else its row's number."""
     numbers, path = row_numbers(file.metadata.num_rows), column.removesuffix("bytes") + "path"
     if column in IMAGE_SUFFIXES and "key" in table.column_names:
-        names = pc.binary_join_element_wise(table["key"].cast(pa.string()), column, ".")
+        names = pc.binary_join_element_wise(text_column(table["key"]), column, ".")
     elif any(leaf.path == path for leaf in file.schema):
         names = pc.struct_field(file.read([path]).column(0), 0).cast(pa.string())
     else:

@@ -11,7 +11,7 @@ from embedstore.io.remote import is_url
 
 MAX_PATTERN_FILES = 1_000_000
 
-_BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{}]*,[^{}]*)\}")
+_BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*,[^{}]*)\}")
 
 
 def split_pattern(address: str) -> tuple[str, str] | None:

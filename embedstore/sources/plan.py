@@ -121,7 +121,7 @@ def _holds_images(address: str, size: int) -> bool:
     try:
         with open_parquet(address, size) as file:
             return image_column(file.schema_arrow, address) is not None
-    except pa.ArrowException:
+    except (pa.ArrowException, UnicodeError):
         return False  # reading it as a list will say what is wrong
 
 

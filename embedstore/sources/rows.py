@@ -50,14 +50,22 @@ def user_columns(table: pa.Table, label_headings: list[set[str]] = LABEL_HEADING
     for ours, ranked in (("label", label_headings), ("caption", _CAPTION_HEADINGS)):
         plain = [name for name, column in columns.items() if not pa.types.is_nested(column.type)]
         if theirs := next((name for group in ranked for name in plain if heading(name) in group), None):
-            values = columns.pop(theirs)
-            text = _as_type(pc.if_else(pc.is_null(values, nan_is_null=True), None, values), pa.string())
+            text = text_column(columns.pop(theirs))
             named[ours] = pc.if_else(pc.equal(text, ""), None, text)
     for name, column in columns.items():
         while name in _RESERVED or name in named:
             name = f"source_{name}"
         named[name] = column
     return pa.table(named)
+
+
+def text_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Plain values of any type as text. NaN is a gap."""
+    if column.type == pa.uuid():  # a cast would take its 16 bytes for text
+        return pa.chunked_array([[value and str(value) for value in column.to_pylist()]], pa.string())
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_null(column, nan_is_null=True), None, column)
+    return _as_type(column, pa.string())
 
 
 def from_records(records: Sequence[dict[str, Any]]) -> pa.Table:

@@ -1,4 +1,5 @@
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -85,3 +86,17 @@ def test_parts_keep_their_order_and_a_later_import_brings_its_labels(store):
     np.save("two.npy", np.eye(12))
     Path("two.keys.csv").write_text("key,label\n" + "".join(f"{n},c{n}\n" for n in reversed(range(12))))
     assert store.import_vectors("two.npy", name="mine", space="two").labels == [f"c{n}" for n in range(12)]
+
+
+def test_a_keys_file_is_read_as_a_list_is(store):
+    np.save("in.npy", np.eye(2))
+    Path("in.keys.csv").write_text("key;label;width\n007;NaN;32\n8;sea  lion;200\n")
+    dataset = store.import_vectors("in.npy", name="mine", space="net")
+    assert (dataset.keys, dataset.labels) == (["007", "8"], [None, "sea lion"])
+    assert dataset.column("width").to_pylist() == [32, 200]
+
+
+def test_uuids_are_keys(store):
+    key = UUID(int=2**127)
+    pq.write_table(pa.table({"id": pa.array([key.bytes], pa.uuid()), "embedding": [[1.0]]}), "in.parquet")
+    assert store.import_vectors("in.parquet", name="mine", space="net").keys == [str(key)]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from embedstore import InputError, Store
 from embedstore.backbones.vocabulary import built_in_vocabulary
+from embedstore.io.user_tables import read_numbered_names
 from turtle_engine.runs.job_files import read_jobs
 from turtle_engine.runs.label_files import read_labels
 from turtle_engine.runs.naming import read_names
@@ -53,6 +54,7 @@ def test_labels_read_the_same_however_they_were_saved(dataset, text):
 
 def test_parquet_labels_with_gaps_and_our_own_escapes(dataset):
     table = pa.table({"Key": ["a/1.png", "=sum.png", "a/twin.png"], "label": [3.0, 4.0, float("nan")]})
+    table = table.append_column("seen", pa.array([1, 2, 3], pa.timestamp("ns")))
     pq.write_table(table.append_column("embedding", [[[1.0]] * 3]), "labels.parquet")
     assert by_key(Path("labels.parquet"), dataset) == {"a/1.png": "3", "=sum.png": "4"}
     assert by_key(saved("key,label\n'=sum.png,'-x\n"), dataset) == {"=sum.png": "-x"}
@@ -103,7 +105,7 @@ def test_any_text_gives_labels_or_a_message(dataset, pieces):
     [
         ("names.txt", "\ufeffsea lion\r\n\r\n oak \r\nsea lion\r\n"),
         ("names.csv", '"sea lion",\n"oak",\n'),
-        ("names.csv", "Names\nsea\xa0lion\noak"),
+        ("names.csv", "Names\nsea\xa0lion\noak\u200b\0"),
         ("names.csv", "Our list\nid;Name\n1;sea lion\n2;oak\n"),
     ],
 )
@@ -118,6 +120,17 @@ def test_unclear_names_are_refused():
         read_names(saved("cat, dog, bird", "names.txt"))
     with pytest.raises(InputError, match="call that column 'name'"):
         read_names(saved("1,cat\n2,dog\n"))
+    with pytest.raises(InputError, match="more cells in line 3"):
+        read_names(saved("id,name\n1,cat\n2,dog, small\n"))
+
+
+def test_classes_follow_their_numbers():
+    assert read_numbered_names(saved("name;id\nroad;1\nsky;0\nvoid;255\n")) == ["sky", "road"]
+    assert read_numbered_names(saved("sky\nroad\n", "classes.txt")) == ["sky", "road"]
+    with pytest.raises(InputError, match="no name for the value 0"):
+        read_numbered_names(saved("id,name\n1,sky\n2,road\n"))
+    with pytest.raises(InputError, match=r"line 3 .* number of its own"):
+        read_numbered_names(saved("id,name\n0,sky\n0,road\n"))
 
 
 def test_the_vocabulary_is_clean():
@@ -142,6 +155,10 @@ def test_a_job_file_is_a_grid_with_defaults_and_stable_names():
     [
         ("data = ", "not valid TOML"),
         ("data = " + "[" * 5000, "not valid TOML"),
+        ('data = "C:\\Users\\me"', "not valid TOML.*single quotes"),
+        ('data = "photos\\train"', "control character.*single quotes"),
+        (f'data = "a"\nseed = {2**64}', "too large"),
+        ("seed = " + "9" * 5000, "not valid TOML"),
         ("k = 3", "its `data`"),
         ('data = "a"\nclusters = 3', "no setting `clusters`"),
         ('data = "a"\nk = 2.5', "whole number"),

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,9 @@ from embedstore.store.datasets import as_name
 from embedstore.store.naming import DATASET_PREFIX
 
 MAX_JOBS = 10_000
+MAX_FILE_BYTES = 16 * 2**20
+
+_BACKSLASH_CURE = "write paths with / or in 'single quotes'"
 
 # Each setting's type, and how a message names that. A list of such values is an axis of the grid.
 _SETTINGS: dict[str, tuple[type, str]] = {
@@ -49,15 +53,19 @@ class Job:
 
 def read_jobs(path: Path) -> tuple[list[Job], Path]:
     """The jobs, and the folder for their runs. Paths in the file are relative to it."""
+    text = read_text(path, limit=MAX_FILE_BYTES)
     try:
-        document = _lowered(tomllib.loads(read_text(path)), str(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        parsed = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        cure = f"; {_BACKSLASH_CURE}" if re.search(r'"[^"\n]*\\', text) else ""
+        raise InputError(f"{path} is not valid TOML: {error}{cure}.") from None
+    document = _lowered(parsed, str(path))
     out = document.pop("out", "runs")
     tables = document.pop("job" if "job" in document else "jobs", [{}])
     tables = tables if isinstance(tables, list) else [tables]
     if not isinstance(out, str) or not tables or not all(isinstance(table, dict) for table in tables):
         raise InputError(f"In {path}, `out` must be a folder's name in quotes, and each job a [[job]] table.")
+    _check_value("out", out, str(path))
 
     jobs: dict[str, Job] = {}
     for number, table in enumerate(tables, 1):
@@ -98,7 +106,19 @@ def _axis(name: str, value: Any, place: str) -> list[Any]:
         nested_ok = not isinstance(item, list) or (item and all(isinstance(model, str) for model in item))
         if not (type(item) is kind and nested_ok) and (name, item) != ("k", "auto"):
             raise InputError(f"`{name}` in {place} must be {description}, or a list of those, not {value!r}.")
+        for single in item if isinstance(item, list) else [item]:
+            _check_value(name, single, place)
     return values
+
+
+def _check_value(name: str, value: str | int, place: str) -> None:
+    if isinstance(value, int):
+        if not -(2**63) <= value < 2**63:  # TOML's own range, which tomllib does not enforce
+            raise InputError(f"`{name}` in {place} is too large a number; correct it.")
+    elif re.search(r"[\x00-\x1f]", value):  # in "photos\train", \t is a tab
+        raise InputError(
+            f"`{name}` in {place} reads as {value!r}, with a control character; {_BACKSLASH_CURE}."
+        )
 
 
 def _job(given: dict[str, Any], base: Path) -> Job:

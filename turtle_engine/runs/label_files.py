@@ -1,5 +1,6 @@
 """A user's file of labels, joined to a dataset by key."""
 
+import itertools
 import os
 import re
 import unicodedata
@@ -36,14 +37,12 @@ def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
         )
 
     rows = read_rows(path, is_header)
-    if rows:
-        header, *rows = rows
-    else:
+    if (header := next(rows, None)) is None:
         # With no header nothing marks the start, so no row may be taken for a title and dropped.
-        header = Row("", ["key", "label"])
         rows = read_rows(path, is_bare_pair, skip_titles=False)
-        if not rows:
+        if (first := next(rows, None)) is None:
             raise InputError(f"{path} has no header that names the images' column; start it with: key,label")
+        header, rows = Row("", ["key", "label"]), itertools.chain([first], rows)
     key_column, label_column = _columns(header)
 
     labels: dict[int, tuple[str, Row]] = {}

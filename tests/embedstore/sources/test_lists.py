@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from embedstore import InputError
 from embedstore.io import places
 from embedstore.sources import loose
+from embedstore.sources.lists import read_list
 from embedstore.sources.patterns import expand
 from layouts import picture, write_files
 
@@ -124,3 +125,20 @@ def test_metadata_that_cannot_be_joined_is_named(store, tiny_vit):
     Path("set/metadata.csv").write_text("file_name,label\nx/1.jpg,cat\nx/1.jpg,dog\n")
     with pytest.raises(InputError, match=r"more than one row for x/1\.jpg"):
         store.embed("set", tiny_vit)
+
+
+def test_numbers_survive_exponents_and_gaps():
+    text = "path,score,width,code\na.jpg,5E-01,NA,12e4\nb.jpg,#DIV/0!,7,3\n"
+    columns = read_list("list.csv", 0, data=text.encode()).columns.to_pydict()
+    assert columns == {"score": [0.5, None], "width": [None, 7], "code": ["12e4", "3"]}
+
+
+def test_a_caption_is_not_taken_for_the_header():
+    listed = read_list("list.tsv", 0, data=b"path\tcaption\na.jpg\tstock, image, cat\n")
+    assert listed.columns.to_pydict() == {"caption": ["stock, image, cat"]}
+
+
+def test_json_lines_with_paths_for_fields_are_refused():
+    text = "\n".join(json.dumps({f"{number}.jpg": "cat"}) for number in range(2000))
+    with pytest.raises(InputError, match="do not share their fields"):
+        read_list("list.jsonl", 0, data=text.encode())
