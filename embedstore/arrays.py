@@ -23,7 +23,8 @@ class Rows(Protocol):
 def unit_length(vectors: np.ndarray) -> np.ndarray:
     """float32 rows of length one. A zero row stays zero."""
     vectors = vectors.astype(np.float32)
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)
+    vectors /= np.sqrt(np.vecdot(vectors, vectors))[..., None].clip(min=1e-12)
+    return vectors
 
 
 def finite_rows(vectors: np.ndarray) -> np.ndarray:

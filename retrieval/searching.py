@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from embedstore import DamagedStoreError, InputError, Store
+from embedstore.arrays import Rows
 from embedstore.io.files import user_path
 from embedstore.sources.rows import Failure
+from embedstore.store.on_demand import VectorsOnDemand
 from embedstore.store.store import Data, Model
 from retrieval.exact import NO_ROW, Neighbours, check_queries, exact_search
 from retrieval.filters import matching_rows
@@ -40,7 +42,7 @@ class Searcher:
         self.store = store or Store()
         self.dataset = self.store.load(data, model)
         self.space = self.dataset.space()
-        self.vectors = self.dataset.vectors(self.space)
+        self.vectors = self._open_vectors()
         self.notes: list[str] = []
 
     def nearest(
@@ -75,6 +77,9 @@ class Searcher:
         efforts = [] if self._index is None else self._index[1]
         return min((e for e in efforts if e.kind == kind and k <= e.k), key=lambda e: e.k, default=None)
 
+    def _open_vectors(self) -> Rows:
+        return self.dataset.vectors(self.space)
+
     @cached_property
     def _index(self) -> tuple[Index, list[Effort]] | None:
         folder = IndexFolder(self.dataset, self.space)
@@ -90,6 +95,13 @@ class Searcher:
             problem = "damaged"
         self.notes.append(f"The index is {problem}, so this search was exact; run `embedstore index` again.")
         return None
+
+
+class _OneSearch(Searcher):
+    """Through an index it reads a few rows, and looking all of them up would be most of its time."""
+
+    def _open_vectors(self) -> Rows:
+        return VectorsOnDemand(self.dataset, self.space)
 
 
 def search(
@@ -119,7 +131,7 @@ def search(
     if model is None and (text or texts):  # the first space that has a text tower
         data = store.load(data)
         model = next((s for s in data.spaces if s.has_text_tower), None)
-    searcher = Searcher(data, model, store=store)
+    searcher = _OneSearch(data, model, store=store)
     among = matching_rows(searcher.dataset, where)
     groups = gather_queries(store, searcher.dataset, searcher.vectors, text, image, key, texts, queries)
     found = [searcher.nearest(g.vectors, k, kind=g.kind, among=among, exact=exact) for g in groups]

@@ -7,10 +7,9 @@ Then their detail must correlate, and their colours agree everywhere: two pens o
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
 
-SIDE = 48
-LAYOUT_SIDE = 12
+from retrieval.duplicates.shrinking import LUMA, SIDE
+
 BATCH = 256
 STEPS = ((12, 4), (24, 3), (48, 2))  # the sides at which to align, coarse to fine, and the steps at each
 MOST_STRETCH = 0.35
@@ -18,16 +17,6 @@ LEAST_DETAIL, MOST_MISMATCH = 0.9, 10.0
 COLOUR_WEIGHT, MOST_SATURATION = 0.5, 1.4
 SLIP = 0.5  # of a pixel
 HOPELESS = 0.7  # images that correlate less, once roughly aligned, are not looked at again
-
-
-def sketch(image: Image.Image) -> np.ndarray:
-    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
-
-
-def layouts(sketches: np.ndarray) -> np.ndarray:
-    """Vectors whose cosine is the correlation of the sketches' coarse shapes."""
-    coarse = F.avg_pool2d(_grey(_channels(sketches)), SIDE // LAYOUT_SIDE).flatten(1)
-    return (coarse - coarse.mean(1, keepdim=True)).numpy()
 
 
 def are_copies(first: np.ndarray, second: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -88,7 +77,7 @@ def _channels(sketches: np.ndarray) -> torch.Tensor:
 
 def _grey(images: torch.Tensor) -> torch.Tensor:
     """Luma, which a JPEG keeps best."""
-    return 0.3 * images[:, :1] + 0.59 * images[:, 1:2] + 0.11 * images[:, 2:]
+    return LUMA[0] * images[:, :1] + LUMA[1] * images[:, 1:2] + LUMA[2] * images[:, 2:]
 
 
 def _warped(images: torch.Tensor, warp: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

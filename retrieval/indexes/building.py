@@ -19,7 +19,7 @@ from retrieval.indexes.choice import TRAINING_ROWS_PER_LIST, Choice, choose, par
 from retrieval.indexes.files import Effort, IndexFolder, Record
 from retrieval.indexes.index import Index
 from retrieval.indexes.library import has_gpu, load_faiss
-from retrieval.indexes.tuning import DEPTHS, Trials, tune
+from retrieval.indexes.tuning import DEPTHS, TRUE_NEIGHBOURS, Trials, tune
 
 DEFAULT_RECALL = 0.95
 PART_BYTES = 2**29  # of codes; one part at a time is in memory
@@ -198,8 +198,8 @@ class _Builder:
         efforts, n_lists = [], load_faiss().extract_index_ivf(trained).nlist
         for done, (kind, queries, own) in enumerate(kinds):
             self._store.on_progress(Progress("Tuning", done, len(kinds)))
-            truth = exact_search(queries, self._vectors, max(DEPTHS) + 1, device=self._store.device)
-            efforts += tune(index, Trials.of(kind, queries, own, truth), len(self._vectors), n_lists, target)
+            truth = exact_search(queries, self._vectors, TRUE_NEIGHBOURS, device=self._store.device)
+            efforts += tune(index, Trials(kind, queries, own, truth), len(self._vectors), n_lists, target)
         self._store.on_progress(Progress("Tuning", len(kinds), len(kinds)))
         return efforts
 

@@ -4,17 +4,18 @@ import os
 from functools import cache
 from typing import Any
 
-import torch
+import numpy as np
 
-_KERNELS = {"AVX512": "SkylakeX", "AVX2": "Haswell"}
+from embedstore.devices import resolve_device
+
+# By NumPy's names for instruction sets, new and old, the best first.
+_KERNELS = {"X86_V4": "SkylakeX", "AVX512_SKX": "SkylakeX", "X86_V3": "Haswell", "AVX2": "Haswell"}
 
 
 @cache
 def load_faiss() -> Any:
     """Its wheels bundle an old OpenBLAS, which takes a recent processor for one four times slower."""
-    kernel = (
-        None if "OPENBLAS_CORETYPE" in os.environ else _KERNELS.get(torch.backends.cpu.get_cpu_capability())
-    )
+    kernel = None if "OPENBLAS_CORETYPE" in os.environ else _best_kernel()
     os.environ.update({"OPENBLAS_CORETYPE": kernel} if kernel else {})
     try:
         import faiss
@@ -25,4 +26,10 @@ def load_faiss() -> Any:
 
 
 def has_gpu(device: str | None) -> bool:
-    return device != "cpu" and torch.cuda.is_available() and load_faiss().get_num_gpus() > 0
+    return device != "cpu" and load_faiss().get_num_gpus() > 0 and resolve_device().type == "cuda"
+
+
+def _best_kernel() -> str | None:
+    extensions: Any = np.show_config("dicts")["SIMD Extensions"]
+    present = {*extensions.get("baseline", ()), *extensions.get("found", ())}
+    return next((kernel for name, kernel in _KERNELS.items() if name in present), None)

@@ -14,26 +14,33 @@ DEPTHS = {10: (2000, (1.5, 2, 3, 4, 6, 8, 12, 16, 32)), 100: (400, (1.5, 2, 3, 4
 MOST_SCANNED = 0.3  # of all rows; exact search is about as fast
 RERANKING_COST = 50  # of one row, in rows scanned
 TIE = 1e-5
+TRUE_NEIGHBOURS = max(DEPTHS) + 8  # the rest make room for a query's own row, and for ties
 
 
 @dataclass(frozen=True)
 class Trials:
-    """Queries with their true neighbours' scores. `own` is each one's own row, which does not count."""
+    """Queries with their true neighbours. `own` is each one's own row, which does not count."""
 
     kind: str
     queries: np.ndarray
     own: np.ndarray
-    true_scores: np.ndarray
-
-    @classmethod
-    def of(cls, kind: str, queries: np.ndarray, own: np.ndarray, truth: Neighbours) -> "Trials":
-        return cls(kind, queries, own, -np.sort(-_without(truth, own), axis=1))
+    truth: Neighbours
 
     def recalls(self, index: Index, rows: slice, k: int, lists: int, counts: list[int]) -> np.ndarray:
         """(counts, queries). A row that ties with the kth is as good as that one."""
-        scores = _without(index.candidates(self.queries[rows], lists, counts[-1] + 1), self.own[rows])
-        hits = (scores >= self.true_scores[rows, k - 1, None] - TIE).cumsum(axis=1)
-        has_own = (self.own[rows] != NO_ROW)[:, None]  # which takes up one place
+        queries, own, (scores, nearest) = (
+            self.queries[rows],
+            self.own[rows, None],
+            (part[rows] for part in self.truth),
+        )
+        least = -np.sort(-np.where(nearest == own, -np.inf, scores), axis=1)[:, k - 1, None] - TIE
+        proposed = index.candidates(queries, lists, counts[-1] + 1)
+        is_hit = _is_among(proposed, np.where(scores >= least, nearest, own))
+        # Scoring candidates is most of a search, and needed here only where ties outrun the true neighbours.
+        tied = scores[:, -1] >= least[:, 0]
+        is_hit[tied] = index.scores(queries[tied], proposed[tied]) >= least[tied]
+        hits = (is_hit & (proposed != own) & (proposed != NO_ROW)).cumsum(axis=1)
+        has_own = own != NO_ROW  # which takes up one place
         return np.take_along_axis(hits, np.array(counts) - 1 + has_own, 1).clip(max=k).T / k
 
 
@@ -57,5 +64,8 @@ def tune(index: Index, trials: Trials, rows: int, n_lists: int, target: float) -
     return efforts
 
 
-def _without(found: Neighbours, own: np.ndarray) -> np.ndarray:
-    return np.where(found.rows == own[:, None], -np.inf, found.scores)
+def _is_among(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Line by line."""
+    offsets = np.arange(len(rows))[:, None] * (max(rows.max(), wanted.max()) + 2)
+    sought, codes = (np.sort(wanted, axis=1) + offsets).ravel(), rows + offsets
+    return sought.take(np.searchsorted(sought, codes), mode="clip") == codes

@@ -6,7 +6,16 @@ from hypothesis import strategies as st
 
 from embedstore import InputError
 from embedstore.arrays import unit_length
-from retrieval import exact, exact_search
+from embedstore.devices import ArrayLibrary
+from retrieval import exact, exact_search, sieve
+
+
+@pytest.fixture(scope="class", params=["numpy", "torch"])
+def either_library(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "numpy":
+            patch.setattr(exact, "array_library", lambda device, operations: ArrayLibrary())
+        yield
 
 
 def assert_exact(queries, vectors, k, **options):
@@ -21,24 +30,27 @@ def assert_exact(queries, vectors, k, **options):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
 @pytest.mark.parametrize("spread", [1, 0.3, 0.01], ids=["apart", "in a cone", "closer than rounding"])
 def test_half_precision_never_changes_the_neighbours(dtype, spread, monkeypatch):
-    monkeypatch.setattr(exact, "fastest_dtype", lambda device: dtype)
+    monkeypatch.setattr(sieve, "fastest_dtype", lambda device: dtype)
     monkeypatch.setattr(exact, "CPU_BLOCK", 1024)
-    monkeypatch.setattr(exact, "DENSE_SHARE", 1)
+    monkeypatch.setattr(sieve, "DENSE_SHARE", 1)
     rows = np.random.default_rng(0).normal(0.5, spread, (9001, 24)).astype(np.float16)
     assert_exact(rows[:70], rows, 10, device="cpu")
 
 
+@pytest.mark.usefixtures("either_library")
 @given(st.integers(0, 99), st.integers(1, 40), st.integers(1, 300), st.integers(1, 400))
 def test_any_sizes_with_ties_zero_rows_and_negative_scores(seed, n_queries, n_rows, k):
     rng = np.random.default_rng(seed)
     queries, vectors = (rng.integers(-1, 2, (count, 4)).astype(float) for count in (n_queries, n_rows))
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"CPU_BLOCK": 64, "QUERY_BATCH": 17, "DENSE_SHARE": 0.5}.items():
-            patch.setattr(exact, name, value)
+        patch.setattr(exact, "CPU_BLOCK", 64)
+        patch.setattr(exact, "QUERY_BATCH", 17)
+        patch.setattr(sieve, "DENSE_SHARE", 0.5)
         assert_exact(queries, vectors, k)
         assert_exact(queries, vectors, k, among=np.flatnonzero(rng.random(n_rows) < 0.5))
 
 
+@pytest.mark.usefixtures("either_library")
 def test_only_rows_above_a_score():
     rows = np.random.default_rng(0).normal(size=(5000, 8))
     found, scores = (
@@ -49,6 +61,7 @@ def test_only_rows_above_a_score():
         assert set(ours) - {exact.NO_ROW} == set(np.flatnonzero(theirs > 0.93))
 
 
+@pytest.mark.usefixtures("either_library")
 @pytest.mark.parametrize(
     ("queries", "k", "cause"),
     [(np.ones((1, 3)), 1, "4 columns"), (np.eye(4), 0, "at least 1"), (np.eye(4) * np.nan, 1, "NaN")],

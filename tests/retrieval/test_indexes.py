@@ -51,6 +51,12 @@ def test_the_printed_recall_holds_for_new_queries_and_no_edge_of_faiss_shows(cli
     assert cli.json("index", "web", "--device", device)["action"] == "kept"
 
 
+def test_copies_beyond_the_true_neighbours_count_as_hits(store):
+    np.save("copies.npy", np.tile(curved(ROWS // 300, 1), (300, 1)))
+    summary = build_index(store.import_vectors("copies.npy", name="copies", space="net"), store=store)
+    assert [(effort.k, effort.recall >= 0.95) for effort in summary.efforts] == [(10, True), (100, True)]
+
+
 def test_memory_and_recall_are_kept_to(cli, rows):
     roomy, tight = (cli.json("index", "web", *flags) for flags in (["--recall", 0.99], ["--memory", "0.5MB"]))
     assert tight["bytes"] <= 500_000 < roomy["bytes"] and min(tight["recall"], roomy["recall"]) >= 0.985
