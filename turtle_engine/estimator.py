@@ -1,6 +1,5 @@
 """`Turtle`, the scikit-learn face of label discovery."""
 
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -10,15 +9,9 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from embedstore.devices import resolve_device
-from embedstore.errors import InputError
 from embedstore.progress import OnProgress, ignore_progress
-from turtle_engine.encoder import TaskEncoder
-from turtle_engine.paper import PaperRecipe, fit_paper, search_paper
-from turtle_engine.solver.fit import Solution, fit_fast, survey
-from turtle_engine.solver.inputs import UNKNOWN, as_known, as_spaces
-
-PAPER_SOLVERS = {"paper": fit_paper, "paper-grid": search_paper}
+from turtle_engine.fitting import fit_clusters
+from turtle_engine.paper import PaperRecipe
 
 
 class Turtle(ClusterMixin, BaseEstimator):
@@ -79,41 +72,19 @@ class Turtle(ClusterMixin, BaseEstimator):
         `known` gives a class number from 0 for some rows and -1 for the rest. Class c becomes
         cluster c; discovered clusters follow, the largest first.
         """
-        spaces = as_spaces(X)
-        classes = as_known(known, len(spaces[0]))
-        n_clusters = self._checked_n_clusters(classes)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        device = resolve_device(self.device)
-        on_progress = self.on_progress or ignore_progress
-
-        if self.solver == "fast":
-            solution = fit_fast(
-                spaces, n_clusters, classes, seed=seed, device=device, on_progress=on_progress
-            )
-        else:
-            assert n_clusters is not None
-            structure = survey(spaces, n_clusters, seed=seed, device=device)
-            heads = PAPER_SOLVERS[self.solver](
-                spaces,
-                n_clusters,
-                self.recipe or PaperRecipe(),
-                seed=seed,
-                device=device,
-                on_progress=on_progress,
-            )
-            solution = Solution(TaskEncoder(heads), structure)
-
-        encoder = solution.encoder.to(torch.device("cpu"))
-        labels, self.confidence_ = encoder.label(spaces, device, on_progress)
-        numbers = _numbers_by_size(labels, encoder.n_clusters, n_fixed=classes.max() + 1)
-        self.encoder_ = encoder.renumbered(numbers)
-        self.labels_ = numbers[labels]
-        self.n_clusters_ = encoder.n_clusters
-        self.n_features_in_ = sum(encoder.widths)
-        overruled = np.flatnonzero((classes != UNKNOWN) & (classes != self.labels_))
-        self.suspects_ = np.union1d(overruled, solution.contradicted)
-        self.k_search_ = solution.k_search
-        self.structure_ = solution.structure
+        fit = fit_clusters(
+            X,
+            self.n_clusters,
+            known=known,
+            solver=self.solver,
+            recipe=self.recipe,
+            random_state=check_random_state(self.random_state),
+            device=self.device,
+            on_progress=self.on_progress or ignore_progress,
+        )
+        self.labels_, self.confidence_, self.suspects_ = fit.labels, fit.confidence, fit.suspects
+        self.encoder_, self.k_search_, self.structure_ = fit.encoder, fit.k_search, fit.structure
+        self.n_clusters_, self.n_features_in_ = fit.n_clusters, sum(fit.encoder.widths)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -125,37 +96,3 @@ class Turtle(ClusterMixin, BaseEstimator):
         """(rows, clusters) probabilities."""
         check_is_fitted(self)
         return self.encoder_.predict_proba(X, self.device)
-
-    def _checked_n_clusters(self, known: np.ndarray) -> int | None:
-        """The number of clusters, or None to estimate it, once the settings are seen to agree."""
-        if self.solver != "fast" and self.solver not in PAPER_SOLVERS:
-            raise InputError(f"There is no solver {self.solver!r}; use fast, paper or paper-grid.")
-        if self.solver == "fast" and self.recipe is not None:
-            raise InputError("The fast solver takes no recipe; leave it out, or use the paper solver.")
-        if self.solver != "fast" and (known != UNKNOWN).any():
-            raise InputError(f"The {self.solver} solver cannot use known labels; use the fast solver.")
-        if self.n_clusters == "auto":
-            if self.solver != "fast":
-                raise InputError(
-                    f"The {self.solver} solver cannot estimate the number of clusters; "
-                    "give one, or use the fast solver."
-                )
-            return None
-        if not isinstance(self.n_clusters, Integral) or self.n_clusters < 2:
-            raise InputError(
-                f"n_clusters={self.n_clusters!r} is no number of clusters; "
-                "ask for 2 or more, or leave it out to have it estimated."
-            )
-        if self.n_clusters <= known.max():
-            raise InputError(
-                f"The known labels name {known.max() + 1} classes, more than the {self.n_clusters} "
-                "clusters asked for; ask for at least as many."
-            )
-        return int(self.n_clusters)
-
-
-def _numbers_by_size(labels: np.ndarray, n_clusters: int, n_fixed: int) -> np.ndarray:
-    """Each cluster's final number: the first `n_fixed` keep theirs, and the rest follow, largest first."""
-    sizes = np.bincount(labels, minlength=n_clusters)
-    sizes[:n_fixed] = len(labels) + 1
-    return np.argsort(np.argsort(-sizes, kind="stable"))

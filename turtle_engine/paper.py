@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 import torch.nn.functional as F
-from sklearn.model_selection import KFold
 
 from embedstore.arrays import Rows
 from embedstore.progress import OnProgress, Progress, ignore_progress
-from turtle_engine.baselines import linear_probe
 from turtle_engine.encoder import Head
 
 GRID_RATES = (1e-2, 5e-3, 1e-3, 5e-4, 1e-4)
@@ -74,6 +72,10 @@ def search_paper(
 
 def selection_rank(spaces: Sequence[np.ndarray], labels: np.ndarray) -> tuple[int, float]:
     """Clusters in use, then cross-validated accuracy, which alone would favour a collapsed run."""
+    from sklearn.model_selection import KFold
+
+    from turtle_engine.baselines import linear_probe
+
     folds = KFold(min(FOLDS, len(labels)), shuffle=True, random_state=0)
     accuracies = [
         np.mean(linear_probe([space[train]], labels[train], [space[test]]) == labels[test])

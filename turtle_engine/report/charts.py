@@ -6,15 +6,12 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from sklearn.decomposition import PCA
-from sklearn.manifold import TSNE
 
-from embedstore.arrays import Rows
-from turtle_engine.baselines import side_by_side
+from embedstore.arrays import Rows, unit_length
+from turtle_engine.report.tsne import tsne
 from turtle_engine.runs.scoring import Truth
 
 MAP_POINTS = 1200
-MAP_WIDTH = 40  # principal components that go into t-SNE
 MATRIX_SIDE = 110
 
 
@@ -44,18 +41,15 @@ def scatter_map(spaces: Sequence[Rows], labels: np.ndarray, seed: int) -> Scatte
     features = _prepared([space[rows] for space in spaces])
     positions = np.pad(features, ((0, 0), (0, 2)))[:, :2]
     if features.shape[1] > 2 and np.ptp(features, axis=0).any():
-        features = PCA(min(MAP_WIDTH, *features.shape), random_state=seed).fit_transform(features)
-        perplexity = min(30, (len(rows) - 1) / 3)
-        positions = TSNE(perplexity=perplexity, max_iter=400, angle=0.8, random_state=seed).fit_transform(
-            features
-        )
+        positions = tsne(features, seed)
     return ScatterMap(rows, (positions - positions.min(axis=0)) / np.ptp(positions, axis=0).clip(min=1e-9))
 
 
 def _prepared(spaces: list[np.ndarray]) -> np.ndarray:
     # Scaling to unit length would put points of a plane on a circle.
-    return (
-        np.hstack(spaces, dtype=np.float32) if sum(s.shape[1] for s in spaces) <= 8 else side_by_side(spaces)
+    has_few_columns = sum(space.shape[1] for space in spaces) <= 8
+    return np.hstack(
+        spaces if has_few_columns else [unit_length(space) for space in spaces], dtype=np.float32
     )
 
 

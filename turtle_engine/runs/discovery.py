@@ -19,7 +19,7 @@ from embedstore.io.outputs import check_output_folder, output_folder
 from embedstore.io.tables import write_csv
 from embedstore.io.user_tables import check_table_file
 from embedstore.store.store import Data, Model
-from turtle_engine.estimator import Turtle
+from turtle_engine.fitting import Fit, fit_clusters
 from turtle_engine.paper import PaperRecipe
 from turtle_engine.report.page import Findings, render_report
 from turtle_engine.runs import run as files
@@ -151,29 +151,31 @@ class _Discovery:
                     f"Rows of '{space.name}' have shape {space.shape}; discovery needs one vector each."
                 )
         spaces = [dataset.vectors(space) for space in dataset.spaces]
-        turtle = Turtle(
+        fit = fit_clusters(
+            spaces,
             settings["n_clusters"],
+            known=known_ids(self.known, len(dataset)),
             solver=settings["solver"],
             recipe=PaperRecipe(steps=settings["steps"]) if settings["steps"] else None,
-            random_state=settings["seed"],
+            random_state=np.random.RandomState(settings["seed"]),
             device=self.store.device,
             on_progress=self.store.on_progress,
-        ).fit(spaces, known=known_ids(self.known, len(dataset)))
+        )
 
-        members = describe_members(spaces, turtle.labels_, turtle.confidence_, turtle.n_clusters_)
+        members = describe_members(spaces, fit.labels, fit.confidence, fit.n_clusters)
         truth = Truth.from_folders(dataset, leave_out=self.known)
-        run = self._record(out, turtle, members, truth)
-        table = run.label_table(dataset.column("key"), turtle.labels_, turtle.confidence_)
-        suspects = {int(row): self.known[int(row)] for row in turtle.suspects_}
+        run = self._record(out, fit, members, truth)
+        table = run.label_table(dataset.column("key"), fit.labels, fit.confidence)
+        suspects = {int(row): self.known[int(row)] for row in fit.suspects}
 
         self.store.on_progress(Progress("Writing the report", 0, 1))
         report = render_report(
-            Findings(run, dataset, spaces, turtle.labels_, turtle.confidence_, members, truth, suspects)
+            Findings(run, dataset, spaces, fit.labels, fit.confidence, members, truth, suspects)
         )
         with output_folder(out, OUTPUT_KIND) as folder:
             pq.write_table(table, folder / files.LABELS)
             write_csv(table, folder / files.LABELS_CSV)
-            (folder / files.MODEL).write_bytes(save(turtle.encoder_.to_tensors()))
+            (folder / files.MODEL).write_bytes(save(fit.encoder.to_tensors()))
             (folder / files.REPORT).write_text(report, encoding="utf-8")
             (folder / files.RECORD).write_text(json.dumps(run.to_json(), indent=2), encoding="utf-8")
             if self.known:
@@ -182,9 +184,9 @@ class _Discovery:
         self.store.on_progress(Progress("Writing the report", 1, 1))
         return run
 
-    def _record(self, out: Path, turtle: Turtle, members: list[Members], truth: Truth | None) -> Run:
+    def _record(self, out: Path, fit: Fit, members: list[Members], truth: Truth | None) -> Run:
         dataset = self.dataset
-        notes = [] if turtle.structure_.found else [NO_STRUCTURE]
+        notes = [] if fit.structure.found else [NO_STRUCTURE]
         given = sorted(set(self.known.values()))
         try:
             suggested = self._suggestions(members, given)
@@ -193,7 +195,7 @@ class _Discovery:
             notes.append(f"No names were suggested. {error}")
 
         clusters = []
-        for number, size in enumerate(np.bincount(turtle.labels_, minlength=turtle.n_clusters_).tolist()):
+        for number, size in enumerate(np.bincount(fit.labels, minlength=fit.n_clusters).tolist()):
             if number < len(given):
                 clusters.append(Cluster(number, given[number], "known", size))
             elif number in suggested:
@@ -218,10 +220,10 @@ class _Discovery:
             spaces=list(dataset.spaces),
             settings=self.settings,
             clusters=clusters,
-            structure=asdict(turtle.structure_),
-            k_search=asdict(turtle.k_search_) if turtle.k_search_ else None,
-            scores=truth.score(turtle.labels_, turtle.confidence_) if truth else None,
-            counts=counts | {"known": len(self.known), "suspects": len(turtle.suspects_)},
+            structure=asdict(fit.structure),
+            k_search=asdict(fit.k_search) if fit.k_search else None,
+            scores=truth.score(fit.labels, fit.confidence) if truth else None,
+            counts=counts | {"known": len(self.known), "suspects": len(fit.suspects)},
             notes=notes,
         )
 

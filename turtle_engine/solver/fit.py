@@ -9,7 +9,6 @@ import torch
 from embedstore.arrays import Rows
 from embedstore.errors import InputError
 from embedstore.progress import OnProgress, Progress
-from turtle_engine.baselines import linear_probe
 from turtle_engine.encoder import TaskEncoder
 from turtle_engine.solver.counting import KSearch, estimate_count
 from turtle_engine.solver.finishing import as_encoder, refit_on_all_rows, revive_empty_clusters
@@ -87,6 +86,8 @@ def _probe(sample: Sample, known: np.ndarray) -> torch.Tensor | None:
     """A supervised guess at the class of every sampled row, if there are classes to tell apart."""
     if known.max() < 1:
         return None
+    from turtle_engine.baselines import linear_probe  # a fit without labels needs no scikit-learn
+
     spaces, is_known = [rows.cpu().numpy() for rows in sample.spaces], known != UNKNOWN
     guesses = linear_probe([rows[is_known] for rows in spaces], known[is_known], spaces)
     return torch.from_numpy(guesses).to(sample.spaces[0].device)

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import issparse
-from sklearn.utils import check_array
 
 from embedstore.arrays import Rows
 from embedstore.errors import InputError
@@ -71,13 +69,15 @@ def _dimensions(space: Any) -> int:
 
 
 def _as_space(space: Any) -> Rows:
-    if issparse(space):
+    if hasattr(space, "toarray"):
         raise InputError("Sparse input is not supported; pass dense arrays, such as X.toarray().")
     if isinstance(space, torch.Tensor):
         space = space.detach().cpu().float().numpy()
     dtype, shape = getattr(space, "dtype", None), getattr(space, "shape", ())
     if isinstance(dtype, np.dtype) and dtype.kind in "fiu" and len(shape) == 2 and 0 not in shape:
         return space
+    from sklearn.utils import check_array  # `predict` would otherwise wait a second for it
+
     try:
         return check_array(space, dtype=np.float32, ensure_all_finite=False)
     except ValueError as error:
