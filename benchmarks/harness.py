@@ -42,24 +42,27 @@ def peak_gflops(device=None):
     return 2 * 2048**3 / 1e9 / best_time(lambda: (left @ right)[0, 0].item(), 10)
 
 
-def run_command(folder, *arguments, store="store"):
-    """Seconds and peak megabytes of the whole command, run in `folder`.
+def own_megabytes(process):
+    """Without the files that it maps, which the system can drop at any time. Zero once it has ended."""
+    with suppress(psutil.Error):
+        memory = process.memory_info()
+        return (memory.rss - getattr(memory, "shared", 0)) / 1e6
+    return 0
 
-    Memory is the process's own, without the files that it maps, which the system can drop at any time.
-    """
+
+def run_command(folder, *arguments, store="store"):
+    """Seconds and peak megabytes of the whole command, run in `folder`."""
     environment = os.environ | {"EMBEDSTORE_HOME": str(Path(folder, store))}
     command, start, peak = [sys.executable, "-m", "cli", *map(str, arguments)], time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as log:
         process = psutil.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=log)
         while process.poll() is None:
-            with suppress(psutil.Error):
-                memory = process.memory_info()
-                peak = max(peak, memory.rss - getattr(memory, "shared", 0))
+            peak = max(peak, own_megabytes(process))
             time.sleep(0.02)
         if process.returncode:
             log.seek(0)
             raise SystemExit(log.read())
-    return time.perf_counter() - start, peak / 1e6
+    return time.perf_counter() - start, peak
 
 
 def image_files(folder):
