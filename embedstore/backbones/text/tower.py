@@ -2,11 +2,13 @@
 
 import json
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import safe_open
+from threadpoolctl import threadpool_limits
 
 from embedstore.devices import Array, ArrayLibrary
 
@@ -15,6 +17,7 @@ PLAIN_SETTINGS = {"context_length": 77, "vocab_size": 49_408, "width": 512, "hea
 
 _PARTS = ("token_embedding.", "positional_embedding", "transformer.", "ln_final.", "text_projection")
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_FEW_TOKENS = 128
 _NORM_EPSILON = 1e-5
 _HALF_QUICK_GELU_SLOPE = 1.702 / 2
 
@@ -36,6 +39,12 @@ class PlainTower:
         self._weights = {name: library.floats(tensor) for name, tensor in tensors.items()}
 
     def __call__(self, tokens: np.ndarray) -> np.ndarray:
+        # On a busy machine, NumPy's threads wait for each other 25 times as long as small products take.
+        is_small = self._library.module is np and tokens.size < _FEW_TOKENS
+        with threadpool_limits(1, "blas") if is_small else nullcontext():
+            return self._encode(tokens)
+
+    def _encode(self, tokens: np.ndarray) -> np.ndarray:
         library, (count, length) = self._library, tokens.shape
         states = library.floats(self._embeddings[tokens]) + self._weights["positional_embedding"][:length]
         states = states.reshape(count * length, -1)
