@@ -11,7 +11,7 @@ from typer import Option
 import transfer_engine
 from cli.options import Data, Device, Json, Models, Preset, Seed, StorePath, chosen_models, open_store
 from cli.terminal import print_json, report_skipped, say
-from cli.training_commands import PANEL
+from cli.training_options import PANEL
 
 app = typer.Typer()
 

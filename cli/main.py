@@ -8,13 +8,14 @@ import typer
 from typer.core import TyperGroup
 
 from cli import (
+    adaptation_commands,
     diagnosis_commands,
     discovery_commands,
+    distillation_commands,
     maintenance_commands,
     retrieval_commands,
     service_commands,
     store_commands,
-    training_commands,
 )
 from cli.terminal import complain
 from embedstore.errors import EmbedstoreError, InputError
@@ -44,7 +45,8 @@ app = typer.Typer(
 )
 app.add_typer(discovery_commands.app)
 app.add_typer(retrieval_commands.app)
-app.add_typer(training_commands.app)
+app.add_typer(distillation_commands.app)
+app.add_typer(adaptation_commands.app)
 app.add_typer(diagnosis_commands.app)
 app.add_typer(service_commands.app)
 app.add_typer(store_commands.app)

@@ -11,6 +11,8 @@ DECODE_POLICY = 1
 FAST_SUFFIX = "@fast"
 PATCHES = "patches"  # the pooling that keeps the whole feature map
 
+Library = Literal["open_clip", "timm", "tuned", "none"]
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -33,7 +35,7 @@ class Preprocessing:
 class Backbone:
     """A network and its weights: `hub:REPOSITORY@REVISION/FILE`, or `sha256:DIGEST` for a local folder."""
 
-    library: Literal["open_clip", "timm"]
+    library: Library
     architecture: str
     weights: str
     preprocessing: Preprocessing
@@ -42,6 +44,11 @@ class Backbone:
     layer: str = "last"
     pooling: str = "default"
     int8: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it gives the model's usual output, exactly."""
+        return self.pooling == "default" and not self.int8
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,10 @@ class Space:
             "default",
         )
 
+    def is_model_in(self, folder: object) -> bool:
+        """Whether the folder, with nothing after it, is a name for this space."""
+        return str(folder) == self.folder and self.network.is_whole and "@size=" not in self.name
+
     def to_json(self) -> dict[str, Any]:
         return {"id": self.id} | asdict(self)
 
@@ -91,6 +102,13 @@ class Space:
 
 # Its keys are the images that the service embedded. Nobody has their files, so their vectors are never freed.
 UPLOADS = Space("uploads", (1,), imported_as="the service's uploads")
+
+# An image's mean colour, which takes no model. Embedding it is the way to list and check a source's images.
+COLOURS = Space(
+    "colours",
+    (3,),
+    Backbone("none", "", "", Preprocessing((1, 1), (1, 1), (-1, -1, -1), (1, 1, 1), "squash")),
+)
 
 
 def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:

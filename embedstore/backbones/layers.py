@@ -1,36 +1,35 @@
 """The tokens of a vision transformer after any of its blocks, in place of its pooled vector."""
 
-from typing import Any
-
 import torch
-from open_clip import transformer as clip
-from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
+from embedstore.backbones.prompts import AfterPrompts, PromptLayer
+from embedstore.backbones.vits import Vit
 from embedstore.errors import InputError
 
 
 class Tokens(nn.Module):
     """Runs the first `depth` blocks (default: all) and then the final norm. It takes `network` apart."""
 
-    def __init__(self, network: Any, depth: int | None = None) -> None:
+    def __init__(self, network: nn.Module, depth: int | None = None) -> None:
         super().__init__()
-        self.vit = vit = getattr(network, "trunk", network)  # open_clip wraps timm's for SigLIP
-        self._is_clip = isinstance(vit, clip.VisionTransformer) and vit.attn_pool is None
-        if self._is_clip:
-            vit.pool_type, vit.proj, owner, name = "none", None, vit.transformer, "resblocks"
-        elif isinstance(vit, VisionTransformer):
-            vit.global_pool, owner, name = "", vit, "blocks"
-        else:
+        vit = Vit.inside(network)
+        if vit is None or (vit.is_clip and vit.module.attn_pool is not None):
             raise InputError(
                 "Layers can be looked into only in a plain vision transformer; choose such a model."
             )
-        blocks = getattr(owner, name)
-        if depth is not None and not 1 <= depth <= len(blocks):
-            raise InputError(f"This model has the layers 1 to {len(blocks)}, and no layer {depth}.")
-        setattr(owner, name, blocks[:depth])
-        self.prefix: int = 1 if self._is_clip else vit.num_prefix_tokens  # class and register tokens
-        self.has_class_token = self._is_clip or vit.cls_token is not None
+        self.vit, self.prefix, self._is_clip = vit.module, vit.prefix, vit.is_clip
+        self.has_class_token = vit.is_clip or vit.module.cls_token is not None
+        if vit.is_clip:
+            vit.module.pool_type, vit.module.proj = "none", None
+        else:
+            vit.module.global_pool = ""
+        layers = vit.layers
+        ends = [number for number, layer in enumerate(layers, 1) if not isinstance(layer, PromptLayer)]
+        if depth is not None and not 1 <= depth <= len(ends):
+            raise InputError(f"This model has the layers 1 to {len(ends)}, and no layer {depth}.")
+        end = ends[-1 if depth is None else depth - 1]
+        vit.set_layers(layers[:end] + [layer for layer in layers[end:] if isinstance(layer, AfterPrompts)])
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """(images, tokens, width)."""
@@ -43,9 +42,6 @@ class Tokens(nn.Module):
         if pooling == "cls" and not self.has_class_token:
             raise InputError("This model has no class token; use pool=mean.")
         return tokens[:, 0] if pooling == "cls" else tokens[:, self.prefix :].mean(1)
-
-    def replace_blocks(self, blocks: nn.Module) -> None:
-        setattr(self.vit, "transformer" if self._is_clip else "blocks", blocks)
 
 
 class Layer(nn.Module):

@@ -3,7 +3,6 @@
 Once matrix products run in half precision, the passes over memory between them are much of the time.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +11,9 @@ from open_clip import transformer as clip
 from timm import layers
 from timm.models import vision_transformer as timm_vit
 from torch import nn
+
+from embedstore.backbones.prompts import PromptLayer
+from embedstore.backbones.vits import Vit
 
 _QUICK_GELU_SLOPE = 1.702
 _HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
@@ -101,16 +103,17 @@ def _attend_plainly(
         out.copy_((scaled @ centred.mT).softmax(-1) @ values)
 
 
-def make_lean(network: Any) -> nn.Module:
+def make_lean(network: nn.Module) -> nn.Module:
     """Swaps the blocks of a plain open_clip or timm ViT in place. Any other network stays as it is."""
-    for vit in network.modules():  # it may be wrapped
-        if type(vit) is clip.VisionTransformer and all(map(_is_plain_clip, vit.transformer.resblocks)):
-            pools_class_token = vit.pool_type == "tok" and vit.attn_pool is None
-            vit.transformer = _stack(vit.transformer.resblocks, _from_clip, pools_class_token)
-            break
-        if type(vit) is timm_vit.VisionTransformer and all(map(_is_plain_timm, vit.blocks)):
-            vit.blocks = _stack(vit.blocks, _from_timm, vit.global_pool == "token" and vit.attn_pool is None)
-            break
+    vit = Vit.inside(network)
+    if vit is None or type(vit.module) not in (clip.VisionTransformer, timm_vit.VisionTransformer):
+        return network
+    is_plain, convert = (_is_plain_clip, _from_clip) if vit.is_clip else (_is_plain_timm, _from_timm)
+    if all(isinstance(layer, PromptLayer) or is_plain(layer) for layer in vit.layers):
+        layers = [layer if isinstance(layer, PromptLayer) else convert(layer) for layer in vit.layers]
+        last = [layer for layer in layers if isinstance(layer, LeanBlock)][-1]
+        last.class_token_only = vit.pools_class_token  # nothing then reads the other tokens after it
+        vit.set_layers(LeanStack(*layers))
     return network
 
 
@@ -118,27 +121,21 @@ def find_stack(network: nn.Module) -> LeanStack | None:
     return next((part for part in network.modules() if isinstance(part, LeanStack)), None)
 
 
-def _stack(blocks: nn.Sequential, convert: Callable[..., LeanBlock], pools_class_token: bool) -> LeanStack:
-    lean = [convert(block) for block in blocks]
-    lean[-1].class_token_only = pools_class_token  # nothing reads the other tokens after the last block
-    return LeanStack(*lean)
-
-
-def _is_plain_clip(block: nn.Module) -> bool:
+def _is_plain_clip(block: Any) -> bool:
     return type(block) is clip.ResidualAttentionBlock
 
 
-def _is_plain_timm(block: nn.Module) -> bool:
+def _is_plain_timm(block: Any) -> bool:
     if type(block) is not timm_vit.Block or type(block.attn) is not layers.Attention:
         return False
     extras = (block.attn.q_norm, block.attn.norm, block.attn.gate or nn.Identity())
     return all(isinstance(extra, nn.Identity) for extra in extras)
 
 
-def _from_clip(block: clip.ResidualAttentionBlock) -> LeanBlock:
+def _from_clip(block: Any) -> LeanBlock:
     qkv = nn.Linear(1, 1, device="meta")
     qkv.weight, qkv.bias = block.attn.in_proj_weight, block.attn.in_proj_bias
-    up, activation, down = block.mlp
+    up, activation, down, *adapter = block.mlp
     if isinstance(activation, clip.QuickGELU):
         # x sigmoid(sx) = silu(sx) / s, which is one pass in place rather than three.
         up.weight = nn.Parameter(up.weight * _QUICK_GELU_SLOPE, requires_grad=False)
@@ -147,7 +144,9 @@ def _from_clip(block: clip.ResidualAttentionBlock) -> LeanBlock:
         activation = nn.SiLU(inplace=True)
     attention = (block.ln_1, qkv, block.attn.out_proj, block.ls_1)
     return LeanBlock(
-        block.attn.num_heads, attention, (block.ln_2, nn.Sequential(up, activation, down), block.ls_2)
+        block.attn.num_heads,
+        attention,
+        (block.ln_2, nn.Sequential(up, activation, down, *adapter), block.ls_2),
     )
 
 

@@ -9,17 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from embedstore.backbones.catalogue import catalogue
+from embedstore.backbones.tuning import TunedModel
 from embedstore.backbones.weights import LocalModel, current_revision
 from embedstore.errors import InputError
 from embedstore.io.files import content_id, printable, user_path
-from embedstore.spaces import FAST_SUFFIX, PATCHES, Space
+from embedstore.spaces import FAST_SUFFIX, PATCHES, Backbone, Space
 from embedstore.store.layout import Layout
 
 
 def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
     """`model` is a catalogue name, `open_clip:ARCH/TAG`, `timm:NAME` or a local folder.
 
-    After it may come @layer=N,pool=P and then @fast.
+    After it may come @size=N, @layer=N,pool=P and @fast, in that order.
     """
     if isinstance(model, Space):
         return _where_last_seen(model, layout)
@@ -28,7 +29,8 @@ def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
         return _fast(resolve_model(name.removesuffix(FAST_SUFFIX), layout))
     whole, _, options = name.rpartition("@")
     if isinstance(model, str) and whole and "=" in options and not user_path(name).is_dir():
-        return _inner_layer(resolve_model(whole, layout), options, layout)
+        alter = _resized if options.startswith("size=") else _inner_layer
+        return alter(resolve_model(whole, layout), options, layout)
     if isinstance(model, str) and (entry := catalogue().get(name)):
         if entry.revision:
             return entry.space(entry.revision)
@@ -38,8 +40,13 @@ def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
     if name and user_path(name).is_dir():
         folder = user_path(name).resolve()
         local = LocalModel.find(folder)
+        tuned = TunedModel.read(folder) if local.library == "tuned" else None
+        if tuned and tuned.tuning.method == "frozen" and tuned.base.network.pooling != PATCHES:
+            return _where_last_seen(tuned.base, layout)
         identity = local.identity()
-        space = _pinned(layout, identity, lambda: _describe_local(local, identity))
+        space = _pinned(
+            layout, identity, lambda: _tuned(tuned, identity) if tuned else _describe_local(local, identity)
+        )
         if space.folder != str(folder):
             space = replace(space, folder=str(folder))
             layout.write_record(_pin_name(identity), space.to_json(), replace=True)
@@ -80,13 +87,40 @@ def _inner_layer(space: Space, options: str, layout: Layout) -> Space:
     chosen = dict(
         part.split("=") for part in parts if re.fullmatch(r"layer=[0-9]{1,4}|pool=(cls|mean)", part)
     )
-    if len(chosen) < len(parts) or space.network.pooling != "default" or space.network.int8:
+    if len(chosen) < len(parts) or not space.network.is_whole:
         raise InputError(f"Write MODEL@layer=N,pool=mean or pool=cls, and any @fast last, not '@{options}'.")
     layer, pooling = str(int(chosen["layer"])) if "layer" in chosen else "last", chosen.get("pool", "cls")
     name = f"{space.name}@{'' if layer == 'last' else f'layer={layer},'}pool={pooling}"
     return _shaped(
         replace(space, name=name, backbone=replace(space.network, layer=layer, pooling=pooling)), layout
     )
+
+
+def _resized(space: Space, option: str, layout: Layout) -> Space:
+    if not (re.fullmatch(r"size=[0-9]{2,4}", option) and space.network.is_whole):
+        raise InputError(f"Write MODEL@size=N, with N from 10 to 9999, before any other @, not '@{option}'.")
+    recipe, side = space.network.preprocessing, int(option.removeprefix("size="))
+    if recipe.size == (side, side):
+        return space
+    entry = catalogue().get(space.name)
+    if entry and entry.patch and side % entry.patch:
+        raise InputError(f"{space.name} takes multiples of {entry.patch} pixels, which {side} is not.")
+    recipe = replace(recipe, size=(side, side), resize=(max(recipe.resize) * side // max(recipe.size),) * 2)
+    sized = replace(
+        space, name=f"{space.name}@size={side}", backbone=replace(space.network, preprocessing=recipe)
+    )
+    try:
+        return _shaped(sized, layout)
+    except InputError as error:
+        raise InputError(
+            f"{space.name} cannot take images of {side} pixels; leave its size as it is."
+        ) from error
+
+
+def _tuned(model: TunedModel, identity: str) -> Space:
+    """One that was tuned on masks gives the mean of its patches, until those are asked for."""
+    backbone = Backbone("tuned", model.tuning.method, identity, model.base.network.preprocessing)
+    return Space(identity, model.base.shape[-1:], backbone)
 
 
 def _shaped(space: Space, layout: Layout) -> Space:

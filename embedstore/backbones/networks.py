@@ -13,7 +13,9 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from embedstore.backbones.layers import Layer
-from embedstore.backbones.patches import Patches
+from embedstore.backbones.patches import MeanPatch, Patches
+from embedstore.backbones.tuners import make_tunable, timm_network, trained_state
+from embedstore.backbones.tuning import BODY, TunedModel
 from embedstore.backbones.weights import LocalModel, weights_file
 from embedstore.errors import EmbedstoreError, InputError
 from embedstore.spaces import PATCHES, Space
@@ -25,6 +27,8 @@ NO_IMAGE_TOWER = {"image_size": 1, "patch_size": 1, "width": 64, "layers": 1}
 
 def load_network(space: Space) -> nn.Module:
     """The image network with its pretrained weights. Without them this raises."""
+    if space.network.library == "none":
+        return nn.Flatten()
     weights = weights_file(space)
     with loading_errors(space.name):
         return build_network(space, weights)
@@ -32,13 +36,18 @@ def load_network(space: Space) -> nn.Module:
 
 def build_network(space: Space, weights: Path | None) -> nn.Module:
     """With no `weights` the network is random, and good only for measuring shapes and speed."""
-    build = _open_clip_network if space.network.library == "open_clip" else _timm_network
-    network, (layer, pooling) = build(space, weights), (space.network.layer, space.network.pooling)
-    if pooling == PATCHES:
-        network = Patches(network)
-    elif pooling != "default":
-        network = Layer(network, None if layer == "last" else int(layer), pooling)
+    if space.network.library == "tuned":
+        network = _tuned_network(space, weights)
+    else:
+        build = _open_clip_network if space.network.library == "open_clip" else _timm_network
+        network = _with_output(build(space, weights), space)
     return network.eval().requires_grad_(False)
+
+
+def outline_of(space: Space) -> nn.Module:
+    """The network's structure alone, which is quick to build and cannot run."""
+    with loading_errors(space.name), torch.device("meta"):
+        return build_network(space, None)
 
 
 @contextmanager
@@ -89,13 +98,36 @@ def _open_clip_network(space: Space, weights: Path | None) -> nn.Module:
 
 def _timm_network(space: Space, weights: Path | None) -> nn.Module:
     backbone = space.network
-    options: dict[str, Any] = {"num_classes": 0, "pretrained": weights is not None}
-    if backbone.quick_gelu:
-        options["act_layer"] = "quick_gelu"
+    options: dict[str, Any] = {"act_layer": "quick_gelu"} if backbone.quick_gelu else {}
     if space.folder is not None:
-        return timm.create_model(f"local-dir:{space.folder}", **options)
+        return timm.create_model(
+            f"local-dir:{space.folder}", num_classes=0, pretrained=bool(weights), **options
+        )
     record = timm.get_pretrained_cfg(backbone.architecture)
-    if record and tuple(record.input_size[1:]) != backbone.preprocessing.size:
+    if record and record.fixed_input_size and tuple(record.input_size[1:]) != backbone.preprocessing.size:
         options["img_size"] = backbone.preprocessing.size  # timm resamples the position embeddings
-    overlay = {"file": str(weights), "custom_load": False} if weights else None
-    return timm.create_model(backbone.architecture, pretrained_cfg_overlay=overlay, **options)
+    return timm_network(backbone.architecture, options, weights)
+
+
+def _tuned_network(space: Space, weights: Path | None) -> nn.Module:
+    model = TunedModel.read(Path(str(space.folder)))
+    base = model.base
+    network = make_tunable(build_network(base, weights and weights_file(base)), model)
+    if weights is not None:
+        network.load_state_dict(read_tensors(weights, trained_state(network, model), BODY), strict=False)
+    if base.network.is_whole and model.tuning.method != "side":
+        return _with_output(network, space)
+    if base.network.pooling == PATCHES and space.network.pooling == PATCHES:
+        return network
+    if space.network.pooling != "default":
+        raise InputError(f"{space.folder} was tuned to give one output, and has no other layers or patches.")
+    return nn.Sequential(network, MeanPatch()) if base.network.pooling == PATCHES else network
+
+
+def _with_output(network: nn.Module, space: Space) -> nn.Module:
+    layer, pooling = space.network.layer, space.network.pooling
+    if pooling == PATCHES:
+        return Patches(network)
+    return (
+        network if pooling == "default" else Layer(network, None if layer == "last" else int(layer), pooling)
+    )

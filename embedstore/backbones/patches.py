@@ -42,6 +42,11 @@ class Patches(nn.Module):
         return grid.permute(0, 2, 3, 1)
 
 
+class MeanPatch(nn.Module):
+    def forward(self, grid: torch.Tensor) -> torch.Tensor:
+        return grid.mean((1, 2))
+
+
 def _on_grid(tokens: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor:
     count = tokens.shape[1]
     rows = max(1, round((count * size[0] / size[1]) ** 0.5))

@@ -3,15 +3,17 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import huggingface_hub
 
+from embedstore.backbones import tuning
 from embedstore.errors import InputError
 from embedstore.io.files import sha256_of
-from embedstore.spaces import Space
+from embedstore.spaces import Library, Space
 
-_LOCAL_LAYOUTS: dict[Literal["open_clip", "timm"], tuple[str, str]] = {
+_LOCAL_LAYOUTS: dict[Library, tuple[str, str]] = {
+    "tuned": (tuning.RECORD, tuning.WEIGHTS),
     "open_clip": ("open_clip_config.json", "open_clip_model.safetensors"),
     "timm": ("config.json", "model.safetensors"),
 }
@@ -38,8 +40,12 @@ class HubFile:
 
     def fetch(self) -> Path:
         """A cached file of a pinned revision is found without the network."""
+        file = self.repository, self.name
         try:
-            return Path(huggingface_hub.hf_hub_download(self.repository, self.name, revision=self.revision))
+            # One request tells that the hub is out of reach, where a download would retry for over a minute.
+            if not isinstance(huggingface_hub.try_to_load_from_cache(*file, revision=self.revision), str):
+                huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(*file, revision=self.revision))
+            return Path(huggingface_hub.hf_hub_download(*file, revision=self.revision))
         except Exception as error:  # the hub's client passes on those of several HTTP libraries
             cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
             raise MissingWeightsError(
@@ -56,9 +62,9 @@ def current_revision(repository: str, file_name: str) -> str:
 
 @dataclass(frozen=True)
 class LocalModel:
-    """A folder as open_clip or timm saves one."""
+    """A folder as open_clip, timm or `tune` saves one."""
 
-    library: Literal["open_clip", "timm"]
+    library: Library
     config: Path
     weights: Path
 
@@ -67,10 +73,12 @@ class LocalModel:
         for library, (config, weights) in _LOCAL_LAYOUTS.items():
             if (folder / config).is_file() and (folder / weights).is_file():
                 return cls(library, folder / config, folder / weights)
-        wanted = ", or ".join(" with ".join(names) for names in _LOCAL_LAYOUTS.values())
+        wanted = ", or ".join(" with ".join(names) for names in list(_LOCAL_LAYOUTS.values())[1:])
         raise MissingWeightsError(f"{folder} holds no model with its weights; it needs {wanted}.")
 
     def identity(self) -> str:
+        if self.library == "tuned":
+            return f"sha256:{tuning.TunedModel.read(self.config.parent).digest(self.config.parent)}"
         both = sha256_of(self.config) + sha256_of(self.weights)
         return f"sha256:{hashlib.sha256(both.encode()).hexdigest()}"
 

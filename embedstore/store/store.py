@@ -270,9 +270,7 @@ class Store:
     def _held_space(self, model: str | Space) -> Space:
         spaces = [row.space for row in self.usage()]
         named = [space for space in spaces if model in (space, space.name, space.id)]
-        named += [
-            s for s in spaces if model == s.folder and s not in named and s.network.pooling == "default"
-        ]
+        named += [space for space in spaces if space.is_model_in(model) and space not in named]
         if len(named) != 1:
             problem = "More than one space is" if named else "No space is"
             raise InputError(f"{problem} called '{model}'; give its id, from `embedstore info`.")

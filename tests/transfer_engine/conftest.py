@@ -1,8 +1,12 @@
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
+import torch
 from PIL import Image
+from safetensors.torch import save_file
 
 SHADES = {0: (220, 30, 30), 3: (30, 200, 40), 7: (30, 40, 220), 255: (0, 0, 0)}
 
@@ -55,3 +59,17 @@ def scenes():
             Image.fromarray(mask).save(f"{folder}/masks/{number}.png")
 
     return scenes
+
+
+@pytest.fixture(scope="session")
+def tiny_resnet(tmp_path_factory):
+    """A convolutional network with batch norms and seeded random weights, as a local model folder."""
+    folder, shape = tmp_path_factory.mktemp("tiny-resnet"), {"output_stride": 8, "zero_init_last": False}
+    torch.manual_seed(0)
+    save_file(
+        timm.create_model("test_resnet", num_classes=0, **shape).state_dict(), folder / "model.safetensors"
+    )
+    record = {"input_size": [3, 32, 32], "num_classes": 0}
+    config = {"architecture": "test_resnet", "model_args": shape, "pretrained_cfg": record}
+    (folder / "config.json").write_text(json.dumps(config))
+    return str(folder)

@@ -92,8 +92,8 @@ def test_from_a_few_labels_to_a_model_that_runs_anywhere(cli, task, quick, forwa
 
     Path("model/model.onnx").write_bytes(Path("other/model.onnx").read_bytes())
     assert "model.onnx is missing or was changed" in cli.refused("predict", "model", "test", "--out", "x.csv")
-    Path("model/bundle.json").write_text(json.dumps(bundle.to_json() | {"format_version": 2}))
-    assert "format version 2" in cli.refused("predict", "model", "test", "--out", "x.csv")
+    Path("model/bundle.json").write_text(json.dumps(bundle.to_json() | {"format_version": 3}))
+    assert "format version 3" in cli.refused("predict", "model", "test", "--out", "x.csv")
 
 
 def test_from_no_labels_in_two_commands(cli, task, quick, tiny_vit, store):
@@ -263,7 +263,7 @@ def test_a_full_disk_is_seen_beforehand(cli, task, quick, monkeypatch):
         ("--labelled labelled --labels alike.csv --transfer photos", "at least two classes"),
         (
             "--labelled labelled --labels two.csv --transfer photos --test test",
-            "class 'green', which no labelled",
+            "class 'green', which the labelled set lacks",
         ),
         ("--labelled labelled --transfer photos --student resnet81", "did you mean 'resnet18'"),
         ("--labelled labelled --transfer photos --method finetune", "contradict"),

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from embedstore.reports.charts import LineChart
-from transfer_engine.distillation.losses import contrastive_loss, cosine_loss, label_loss, prediction_loss
+from transfer_engine.distillation.losses import contrastive_loss, cosine_loss, prediction_loss
 from transfer_engine.examples.marking import Confusion
+from transfer_engine.training.objectives import label_loss
 
 
 @given(st.integers(0, 1000), st.sampled_from([(5, 4), (2, 4, 3, 5)]), st.floats(0.5, 8))

@@ -14,6 +14,14 @@ from transfer_engine import Bundle
 from transfer_engine.training.checkpoints import FOLDER
 
 DATA = ["distill", "--labelled", "labelled", "--transfer", "photos", "--test", "test", "--views", 3]
+LAUNCHER = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+]
 
 
 def curves(folder):
@@ -56,16 +64,8 @@ def test_two_processes_train_the_model_that_one_does(cli, task, quick, tiny_vit)
         "--device",
         "cpu",
     ]
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
     printed = subprocess.check_output(
-        [*launcher, "-m", "cli", *map(str, arguments), "--out", "two", "--json"], timeout=200
+        [*LAUNCHER, "-m", "cli", *map(str, arguments), "--out", "two", "--json"], timeout=200
     )
     assert json.loads(printed)["scored_images"] == 12
     cli.json(*arguments, "--out", "one")
@@ -77,3 +77,53 @@ def test_two_processes_train_the_model_that_one_does(cli, task, quick, tiny_vit)
         load_file(f"{folder}/model.safetensors")["head.weight"].flatten() for folder in ("one", "two")
     )
     assert torch.cosine_similarity(one, two, dim=0) > 0.999
+
+
+SOURCE = "tune --labelled labelled --model {resnet} --method full --epochs 2 --batch-size 6 --out source"
+ADAPT = "adapt source --unlabelled photos --batch-size 6"
+OTHERS = {
+    "tune": "tune --labelled labelled --test test --model {vit} --batch-size 6 --epochs 20",
+    "proxymix": f"{ADAPT} --epochs 5",
+    "features": f"{ADAPT} --epochs 5 --on features",
+    "ssfa": f"{ADAPT} --epochs 5 --method ssfa --labelled labelled",
+    "pretrain": "pretrain photos --student {vit} --image-size 32 --batch-size 6 --epochs 5",
+}
+
+
+@pytest.fixture
+def command(cli, task, tiny_vit, tiny_resnet):
+    cli.json(*SOURCE.format(resnet=tiny_resnet).split())
+    return lambda name: OTHERS[name].format(vit=tiny_vit).split()
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_every_method_resumes_exactly(cli, command, name):
+    cli.json(*command(name), "--out", "whole")
+    steps = []
+
+    def stop_once(progress, _):
+        if "loss" in progress.counts:
+            steps.append(progress.done)
+        if steps == [10]:
+            steps.append("stopped")
+            raise KeyboardInterrupt
+        return ""
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("transfer_engine.training.loop.CHECKPOINT_SECONDS", 0)
+        patch.setattr("cli.progress._status", stop_once)
+        assert cli(*command(name), "--out", "stopped").status != 0
+        cli.json(*command(name), "--out", "stopped")
+    assert steps == [10, "stopped", 20, 30]
+    assert Path("whole/model.safetensors").read_bytes() == Path("stopped/model.safetensors").read_bytes()
+
+
+def test_two_processes_tune_adapt_and_pretrain(command):
+    calls = [[*command(name), "--epochs", "2", "--device", "cpu", "--json", "--out", name] for name in OTHERS]
+    Path("all.py").write_text(
+        "import torch\nfrom cli.main import app\ntorch.distributed.init_process_group('gloo')\n"
+        f"for call in {calls}:\n    app(call, standalone_mode=False)\n"
+    )
+    printed = subprocess.check_output([*LAUNCHER, "all.py"], timeout=200, text=True)
+    assert printed.count('"out":') == len(OTHERS)
+    assert all(Path(name, "report.html").is_file() for name in OTHERS)

@@ -3,17 +3,20 @@
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+from embedstore.backbones.tuning import TunedModel
 from embedstore.io.files import sha256_of, user_path
 from embedstore.io.records import changed, read_folder_record
 from embedstore.sources.rows import Failure
-from transfer_engine.networks.blueprint import Blueprint
+from transfer_engine.networks.blueprint import Blueprint, TunedBlueprint
 
 if TYPE_CHECKING:
-    from transfer_engine.networks.students import Student
+    from transfer_engine.networks.heads import Head
+    from transfer_engine.networks.network import Network
 
-FORMAT_VERSION = 1
+# A student's bundle is as it was in version 1, and says so. Version 2 adds heads on backbones.
+STUDENT_VERSION, FORMAT_VERSION = 1, 2
 OUTPUT_KIND = "bundle"
 
 RECORD = "bundle.json"
@@ -21,16 +24,23 @@ WEIGHTS = "model.safetensors"
 ONNX = "model.onnx"
 REPORT = "report.html"
 
+Rival = Literal["teacher", "frozen", "source"]
+RIVALS: dict[Rival, str] = {
+    "teacher": "the teacher",
+    "frozen": "the frozen backbone",
+    "source": "the source model",
+}
+
 
 @dataclass(frozen=True)
 class Bundle:
-    """The content of bundle.json; docs/distillation.md describes each field.
+    """The content of bundle.json; docs/bundles.md describes each field.
 
     `skipped`, the files that could not be read, is set by the call that trained the model.
     """
 
     path: Path
-    blueprint: Blueprint
+    blueprint: Blueprint | TunedBlueprint
     classes: list[str]
     name_sources: list[str]
     mask_values: list[int] | None
@@ -54,58 +64,90 @@ class Bundle:
 
     @classmethod
     def _from_json(cls, path: Path, record: dict[str, Any]) -> Self:
-        network, pixels = record.pop("student"), record.pop("preprocessing")
-        blueprint = Blueprint(
-            network["architecture"],
-            record.pop("task"),
-            network["outputs"],
-            (pixels["height"], pixels["width"]),
-            pixels["fit"],
-            tuple(network["mean"]),
-            tuple(network["std"]),
-            network["options"],
-        )
+        task, pixels = record.pop("task"), record.pop("preprocessing")
+        blueprint: Blueprint | TunedBlueprint
+        if head := record.pop("head", None):
+            model = TunedModel.read(path)
+            blueprint = TunedBlueprint(
+                model, task, head["outputs"], head["hidden_layers"], head["bottleneck"]
+            )
+        else:
+            network = record.pop("student")
+            blueprint = Blueprint(
+                network["architecture"],
+                task,
+                network["outputs"],
+                (pixels["height"], pixels["width"]),
+                pixels["fit"],
+                tuple(network["mean"]),
+                tuple(network["std"]),
+                network["options"],
+            )
         if not len(record["classes"]) == len(record["name_sources"]) == blueprint.classes:
             raise ValueError("each output needs a name")
         return cls(path, blueprint, **record)
 
     def to_json(self) -> dict[str, Any]:
-        record, network = asdict(self), self.blueprint
+        network, recipe = self.blueprint, self.blueprint.preprocessing
+        pixels: dict[str, Any] = {
+            "height": recipe.size[0],
+            "width": recipe.size[1],
+            "fit": recipe.fit,
+            "interpolation": recipe.interpolation,
+            "input": "uint8 RGB, (images, height, width, 3); the model normalises it",
+        }
+        if isinstance(network, TunedBlueprint):
+            version, part, pixels = FORMAT_VERSION, "head", pixels | {"resize": recipe.resize}
+            names: tuple[str, ...] = ("hidden_layers", "bottleneck")
+        else:
+            version, part, names = STUDENT_VERSION, "student", ("architecture", "options", "mean", "std")
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": version,
             "task": network.task,
-            "student": {
-                "architecture": network.architecture,
-                "options": network.options,
-                "outputs": network.classes,
-                "mean": network.mean,
-                "std": network.std,
-            },
-            "preprocessing": {
-                "height": network.size[0],
-                "width": network.size[1],
-                "fit": network.fit,
-                "interpolation": "bicubic",
-                "input": "uint8 RGB, (images, height, width, 3); the model normalises it",
-            },
-        } | {name: value for name, value in record.items() if name not in ("path", "blueprint", "skipped")}
+            part: {name: getattr(network, name) for name in names} | {"outputs": network.classes},
+            "preprocessing": pixels,
+        } | {
+            name: value
+            for name, value in asdict(self).items()
+            if name not in ("path", "blueprint", "skipped")
+        }
+
+    @property
+    def rival(self) -> Rival | None:
+        """What `metrics` compares the model with, unless that is the model itself."""
+        return None if self.settings["method"] == "linear" else self.metrics.get("compared_with", "teacher")
 
     def file(self, name: str) -> Path:
         """The weights or the ONNX file, once it is seen to be the one that was measured."""
         path = self.path / name
         if not path.is_file() or sha256_of(path) != self.checksums.get(name):
-            raise changed(path, "distill")
+            raise changed(path, {"teacher": "distill", "source": "adapt"}.get(str(self.rival), "tune"))
         return path
 
-    def student(self) -> "Student":
+    def network(self) -> "Network":
         """The torch module, in evaluation mode."""
         from safetensors.torch import load_file
 
         from transfer_engine.networks.students import Student
+        from transfer_engine.networks.tuned import TunedNetwork, new_head
 
-        student = Student(self.blueprint)
-        student.load_state_dict(load_file(self.file(WEIGHTS)))
-        return student
+        plan, weights = self.blueprint, load_file(self.file(WEIGHTS))
+        network = Student(plan) if isinstance(plan, Blueprint) else TunedNetwork(plan, new_head(plan))
+        network.load_state_dict(weights)
+        return network
+
+    student = network
+
+    def head(self) -> "Head":
+        """The head of a bundle that has a backbone, without loading that."""
+        from safetensors.torch import load_file
+
+        from transfer_engine.networks.tuned import new_head
+
+        assert isinstance(self.blueprint, TunedBlueprint)
+        head, weights = new_head(self.blueprint), load_file(self.file(WEIGHTS))
+        head.load_state_dict({name: weights[f"head.{name}"] for name in head.state_dict()})
+        return head.eval()
 
 
 def is_bundle(path: str | Path) -> bool:

@@ -1,4 +1,4 @@
-"""Writing a student as ONNX, checking the file against it, and timing it."""
+"""Writing a network as ONNX, checking the file against it, and timing it."""
 
 import copy
 import logging
@@ -15,22 +15,24 @@ from timm.utils import reparameterize_model
 from embedstore import EmbedstoreError
 from embedstore.parallel import usable_cores
 from transfer_engine.bundles.runtime import INPUT, OUTPUT, Runtime
-from transfer_engine.networks.students import Student
+from transfer_engine.networks.blueprint import Blueprint
+from transfer_engine.networks.network import Network
 
 TOLERANCE = 1e-3  # as a share of the largest logit
 TIMING_SECONDS = 0.3
 TIMED_PIXELS = 2**18
 
 
-def export_onnx(student: Student, pixels: np.ndarray, file: Path) -> float:
-    """Returns the largest difference between the file's logits and the student's, on these images."""
+def export_onnx(network: Network, pixels: np.ndarray, file: Path) -> float:
+    """Returns the largest difference between the file's logits and the network's, on these images."""
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    student = copy.deepcopy(student).to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    network = copy.deepcopy(network).to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    cure = "choose another --student" if isinstance(network.blueprint, Blueprint) else "leave out --onnx"
     try:
         with _quietly():
             program = torch.onnx.export(
-                reparameterize_model(student).eval(),  # FastViT's parallel branches become one
+                reparameterize_model(network).eval(),  # FastViT's parallel branches become one
                 (torch.zeros(2, *pixels.shape[1:], dtype=torch.uint8),),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
@@ -39,8 +41,7 @@ def export_onnx(student: Student, pixels: np.ndarray, file: Path) -> float:
             )
     except torch.onnx.OnnxExporterError as error:
         raise EmbedstoreError(
-            f"{student.blueprint.architecture} cannot be exported to ONNX ({type(error).__name__}); "
-            "choose another --student."
+            f"{network.blueprint.architecture} cannot be exported to ONNX ({type(error).__name__}); {cure}."
         ) from error
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # the exporter notes the paths of source files
@@ -49,12 +50,11 @@ def export_onnx(student: Student, pixels: np.ndarray, file: Path) -> float:
     runtime, worst = Runtime(file), 0.0
     for batch in (pixels[:1], pixels[np.arange(max(3, len(pixels))) % len(pixels)]):
         with torch.no_grad():
-            expected = student(torch.from_numpy(batch)).numpy()
+            expected = network(torch.from_numpy(batch)).numpy()
         difference = float(np.abs(runtime(batch) - expected).max())
         if not difference <= TOLERANCE * max(1.0, np.abs(expected).max()):
             raise EmbedstoreError(
-                f"The ONNX file's logits differ from the student's by {difference:.3g}; "
-                "choose another --student."
+                f"The ONNX file's logits differ from the network's by {difference:.3g}; {cure}."
             )
         worst = max(worst, difference)
     return worst
@@ -80,7 +80,7 @@ def measure_speed(file: Path, pixels: np.ndarray) -> dict[str, float]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter warns about its own internals. The check against the student says what matters."""
+    """The exporter warns about its own internals. The check against the network says what matters."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -1,4 +1,4 @@
-"""Running a bundle on new images. Neither a backbone nor torch is loaded."""
+"""Running a bundle on new images. For a student, neither a backbone nor torch is loaded."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,6 +30,7 @@ from transfer_engine.bundles.bundle import ONNX, Bundle
 from transfer_engine.bundles.runtime import Runtime
 from transfer_engine.examples.masks import split_folders
 from transfer_engine.examples.reading import enough_for
+from transfer_engine.networks.blueprint import TunedBlueprint
 from turtle_engine.runs.label_tables import Prediction, check_table_out, label_table, write_table
 
 BATCH_PIXELS = 2**17
@@ -50,9 +51,15 @@ class Answer(NamedTuple):
 class Predictor:
     """Threads may share one: each call decodes and runs its own batch on one core."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, device: str | None = None) -> None:
         self._bundle, self._recipe = bundle, bundle.blueprint.preprocessing
-        self._runtime = Runtime(bundle.file(ONNX), threads=1)
+        self._runtime: Callable[[np.ndarray], np.ndarray]
+        if isinstance(bundle.blueprint, TunedBlueprint):
+            from transfer_engine.bundles.on_backbones import TorchRuntime
+
+            self._runtime = TorchRuntime(bundle, device)
+        else:
+            self._runtime = Runtime(bundle.file(ONNX), threads=1)
         self.batch_size = max(1, BATCH_PIXELS // (self._recipe.size[0] * self._recipe.size[1]))
 
     def __call__(self, files: Sequence[File]) -> list[Answer | str]:
@@ -92,7 +99,7 @@ class Predictor:
 def predict(
     bundle: str | Path | Bundle, data: Data, out: str | Path | None = None, *, store: Store | None = None
 ) -> Prediction:
-    """Labels a source or a dataset, and leaves the store as it is.
+    """Labels a source or a dataset. Only a classifier on a backbone uses the store, for its features.
 
     A classifier's table goes to `out` (.parquet or .csv), if that is given. A segmentation model needs `out`,
     a folder for a PNG of each image; its table has `key`, `mask` (the file there) and `confidence`.
@@ -105,9 +112,16 @@ def predict(
     else:
         check_output_folder(user_path(out), OUTPUT_KIND)
 
+    if isinstance(bundle.blueprint, TunedBlueprint) and not bundle.mask_values:
+        from transfer_engine.bundles.on_backbones import label_features
+
+        prediction = label_features(bundle, data, store)
+        write_table(prediction.labels, out)
+        return prediction
+
     skipped: list[Failure] = []
     folders = split_folders(data) if bundle.mask_values else None
-    answers = _answers(Predictor(bundle), folders[0] if folders else data, store, skipped)
+    answers = _answers(Predictor(bundle, store.device), folders[0] if folders else data, store, skipped)
     if bundle.mask_values and out is not None:
         with output_folder(user_path(out), OUTPUT_KIND) as folder:
             return Prediction(_write_masks(answers, folder), skipped)

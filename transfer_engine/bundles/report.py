@@ -10,12 +10,11 @@ from embedstore.arrays import evenly
 from embedstore.reports.charts import LineChart, colour
 from embedstore.reports.pages import render
 from embedstore.reports.thumbnails import data_url, thumbnails
-from transfer_engine.bundles.bundle import Bundle
+from transfer_engine.bundles.bundle import RIVALS, Bundle, Rival
 from transfer_engine.examples.marking import Exam, Marks
 
 SHOWN_CLASSES = 40
 SHOWN_IMAGES = 20
-SEARCHED_IMAGES = 1000
 SHOWN_MASKS = 4
 MASK_WIDTH = 320
 
@@ -24,8 +23,8 @@ MASK_WIDTH = 320
 class Miss:
     key: str
     picture: str | None
-    student: str
-    teacher: str
+    ours: str
+    theirs: str
     truth: str | None
 
 
@@ -37,12 +36,17 @@ def render_report(bundle: Bundle, exam: Exam, marks: Marks) -> str:
         {},
         bundle=bundle,
         metrics=bundle.metrics,
-        charts=[(stage, _charts(stage)) for stage in bundle.stages],
+        rival=bundle.rival and RIVALS[bundle.rival],
+        charts=stage_charts(bundle.stages),
         classes=_weakest_classes(exam, marks, is_dense),
-        misses=[] if is_dense else _misses(bundle, exam),
-        masks=_masks(exam) if is_dense else [],
+        misses=_misses(bundle, exam, marks),
+        masks=_masks(exam, bundle.rival) if is_dense else [],
         is_dense=is_dense,
     )
+
+
+def stage_charts(stages: list[dict[str, Any]]) -> list[tuple[dict[str, Any], list[LineChart]]]:
+    return [(stage, _charts(stage)) for stage in stages]
 
 
 def _charts(stage: dict[str, Any]) -> list[LineChart]:
@@ -52,24 +56,23 @@ def _charts(stage: dict[str, Any]) -> list[LineChart]:
 
 
 def _weakest_classes(exam: Exam, marks: Marks, is_dense: bool) -> list[tuple[int, str, float, float]]:
-    if marks.student is None or marks.teacher is None or exam.examples.truth is None:
+    if marks.ours is None or marks.theirs is None or exam.examples.truth is None:
         return []
-    student, teacher = (c.ious() if is_dense else c.recalls() for c in (marks.student, marks.teacher))
-    rows = [(n, name, student[n], teacher[n]) for n, name in enumerate(exam.examples.truth.names)]
+    ours, theirs = (c.ious() if is_dense else c.recalls() for c in (marks.ours, marks.theirs))
+    rows = [(n, name, ours[n], theirs[n]) for n, name in enumerate(exam.examples.truth.names)]
     return sorted((row for row in rows if np.isfinite(row[2])), key=lambda row: row[2])[:SHOWN_CLASSES]
 
 
-def _misses(bundle: Bundle, exam: Exam) -> list[Miss]:
-    """Where the student differs from the truth, or from the teacher if its classes are not the truth's."""
-    examples, names = exam.examples, bundle.classes
-    chosen = evenly(len(examples), SEARCHED_IMAGES)
-    student, teacher, true = zip(*exam.answers(chosen), strict=True)
-    ours, theirs = np.concatenate(student), np.concatenate(teacher)
-    has_truth = examples.truth is not None and not exam.clusters
-    expected = np.concatenate(true) if has_truth else theirs
+def _misses(bundle: Bundle, exam: Exam, marks: Marks) -> list[Miss]:
+    """Where the model differs from the truth, or from its rival if its classes are not the truth's."""
+    if marks.answers is None:
+        return []
+    examples, names, (ours, theirs, true) = exam.examples, bundle.classes, marks.answers
+    has_truth = true is not None and not exam.clusters
+    expected = true if true is not None and has_truth else theirs
     wrong = np.flatnonzero(ours != expected)
     wrong = wrong[evenly(len(wrong), SHOWN_IMAGES)]
-    rows = examples.rows[chosen[wrong]].tolist()
+    rows = examples.rows[wrong].tolist()
     pictures = thumbnails(examples.dataset, rows)
     return [
         Miss(
@@ -83,7 +86,7 @@ def _misses(bundle: Bundle, exam: Exam) -> list[Miss]:
     ]
 
 
-def _masks(exam: Exam) -> list[dict[str, str]]:
+def _masks(exam: Exam, rival: Rival | None) -> list[dict[str, str]]:
     examples, shown = exam.examples, []
     palette = np.array(
         [
@@ -96,15 +99,13 @@ def _masks(exam: Exam) -> list[dict[str, str]]:
         np.uint8,
     )  # void is -1
     chosen = evenly(len(examples), SHOWN_MASKS)
-    for row, (student, teacher, true) in zip(
-        examples.rows[chosen].tolist(), exam.answers(chosen), strict=True
-    ):
+    for row, (ours, theirs, true) in zip(examples.rows[chosen].tolist(), exam.answers(chosen), strict=True):
         image = examples.dataset.image(row, enough=MASK_WIDTH)
         size = MASK_WIDTH, min(2 * MASK_WIDTH, max(1, round(MASK_WIDTH * image.height / image.width)))
         image = image.resize(size)
         pictures = {examples.dataset.keys[row]: data_url(image)}
-        for title, mask in (("truth", true), ("teacher", teacher), ("student", student)):
-            if mask is not None:
+        for title, mask in (("truth", true), (rival, theirs), ("model", ours)):
+            if title is not None and mask is not None:
                 colours = Image.fromarray(palette[mask[0]]).resize(size, Image.Resampling.NEAREST)
                 pictures[title] = data_url(Image.blend(image, colours, 0.7))
         shown.append(pictures)

@@ -1,103 +1,130 @@
-"""Measuring a trained student, and writing its bundle."""
+"""Measuring a trained network, and writing its bundle."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from safetensors.torch import save
 
 from embedstore import Progress, Space
 from embedstore.io.files import sha256_of
 from embedstore.io.outputs import output_folder
-from embedstore.progress import OnProgress
 from embedstore.sources.rows import Failure
-from embedstore.views import WHOLE_IMAGE
 from transfer_engine.bundles import bundle as files
-from transfer_engine.bundles.bundle import Bundle
+from transfer_engine.bundles.bundle import Bundle, Rival
 from transfer_engine.bundles.exporting import export_onnx, measure_speed
 from transfer_engine.bundles.report import render_report
+from transfer_engine.examples.feeds import whole_images
 from transfer_engine.examples.marking import Exam
-from transfer_engine.examples.reading import read_views
-from transfer_engine.networks.students import Student
+from transfer_engine.networks.blueprint import Blueprint, TunedBlueprint
+from transfer_engine.networks.heads import Head
+from transfer_engine.networks.network import Network
+from transfer_engine.networks.tuned import TunedNetwork
 from transfer_engine.training.checkpoints import for_saving
+from transfer_engine.training.loop import Trainer
 from transfer_engine.training.stages import History
 
 CHECKED_IMAGES = 16
-CURVE_POINTS = 200
+STAGE = "Scoring and saving"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """What training leaves. `record` has the bundle's `data` and `settings`."""
+    """What training leaves. `record` has the bundle's `data` and `settings`, and `figures` more `metrics`.
 
-    student: Student
+    `network` may be a head alone, with the `body` that it came with. `exam` compares it with its `rival`.
+    """
+
+    blueprint: Blueprint | TunedBlueprint
+    network: Network | Head
+    body: dict[str, torch.Tensor] = field(default_factory=dict)
     classes: list[str]
     name_sources: list[str]
     mask_values: list[int] | None
     exam: Exam
+    rival: Rival = "teacher"
     scored_on: str
     spaces: Sequence[Space]
     record: dict[str, Any]
+    figures: dict[str, Any] = field(default_factory=dict)
     histories: Sequence[History]
     notes: list[str]
     skipped: list[Failure]
+    onnx: bool = True
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        return self.body | self.network.state_dict(prefix="head." if isinstance(self.network, Head) else "")
 
 
-def write_bundle(outcome: Outcome, out: Path, on_progress: OnProgress) -> Bundle:
-    student, exam = outcome.student, outcome.exam
-    on_progress(Progress("Scoring and exporting", 0, 2))
+def write_bundle(outcome: Outcome, out: Path, trainer: Trainer) -> Bundle:
+    """Once it is written, the checkpoints are discarded."""
+    blueprint, exam, on_progress = outcome.blueprint, outcome.exam, trainer.on_progress
+    on_progress(Progress(STAGE, 0, 2))
     marks = exam.mark()
-    rows = exam.examples.sample(CHECKED_IMAGES).rows.tolist()
-    pixels = np.concatenate(
-        [
-            read_views(exam.examples.dataset, row, [WHOLE_IMAGE], student.blueprint.preprocessing)
-            for row in rows
-        ]
-    )
-    on_progress(Progress("Scoring and exporting", 1, 2))
-
+    on_progress(Progress(STAGE, 1, 2))
+    metrics: dict[str, Any] = {
+        "accuracy": None,
+        **marks.figures(blueprint.task, outcome.rival),
+        "compared_with": outcome.rival,
+        "scored_on": outcome.scored_on,
+        "scored_images": len(exam.examples),
+        **_parameter_counts(outcome),
+        **outcome.figures,
+    }
     with output_folder(out, files.OUTPUT_KIND) as folder:
-        (folder / files.WEIGHTS).write_bytes(save(for_saving(student.state_dict())))
-        difference = export_onnx(student, pixels, folder / files.ONNX)
-        metrics: dict[str, Any] = {"accuracy": None, **marks.figures(student.blueprint.task)}
-        metrics |= {
-            "scored_on": outcome.scored_on,
-            "scored_images": len(exam.examples),
-            "parameters": sum(parameter.numel() for parameter in student.parameters()),
-            "onnx_bytes": (folder / files.ONNX).stat().st_size,
-            "onnx_difference": difference,
-        }
+        (folder / files.WEIGHTS).write_bytes(save(for_saving(outcome.weights())))
+        if isinstance(blueprint, TunedBlueprint):
+            blueprint.model.write(folder)
+        metrics |= _export(outcome, folder / files.ONNX) if outcome.onnx else {}
         bundle = Bundle(
             path=out,
-            blueprint=student.blueprint,
+            blueprint=blueprint,
             classes=outcome.classes,
             name_sources=outcome.name_sources,
             mask_values=outcome.mask_values,
-            metrics=metrics | measure_speed(folder / files.ONNX, pixels),
+            metrics=metrics,
             spaces=list(map(_without_paths, outcome.spaces)),
-            stages=list(map(_thinned, outcome.histories)),
-            checksums={name: sha256_of(folder / name) for name in (files.WEIGHTS, files.ONNX)},
+            stages=[history.thinned() for history in outcome.histories],
+            checksums={file.name: sha256_of(file) for file in sorted(folder.glob("model.*"))},
             notes=outcome.notes,
             skipped=outcome.skipped,
             **outcome.record,
         )
         (folder / files.REPORT).write_text(render_report(bundle, exam, marks), encoding="utf-8")
         (folder / files.RECORD).write_text(json.dumps(bundle.to_json(), indent=2), encoding="utf-8")
-    on_progress(Progress("Scoring and exporting", 2, 2))
+    trainer.checkpoints.discard()
+    on_progress(Progress(STAGE, 2, 2))
     return bundle
+
+
+def _parameter_counts(outcome: Outcome) -> dict[str, int]:
+    """Without the backbone at hand, `parameters` is not known."""
+    network, saved = outcome.network, outcome.network.state_dict()
+    sizes = {name: parameter.numel() for name, parameter in network.named_parameters()}
+    counts = {} if isinstance(network, Head) else {"parameters": sum(sizes.values())}
+    return counts | {"trained_parameters": sum(size for name, size in sizes.items() if name in saved)}
+
+
+def _export(outcome: Outcome, file: Path) -> dict[str, float]:
+    blueprint, network, shown = (
+        outcome.blueprint,
+        outcome.network,
+        outcome.exam.examples.sample(CHECKED_IMAGES),
+    )
+    if isinstance(network, Head):
+        assert isinstance(blueprint, TunedBlueprint)
+        network = TunedNetwork(blueprint, network)
+        network.load_state_dict(outcome.weights())
+    numbers = np.arange(len(shown))
+    pixels = whole_images(shown, blueprint.preprocessing)(numbers, np.zeros_like(numbers))
+    difference = export_onnx(network, pixels, file)
+    return {"onnx_bytes": file.stat().st_size, "onnx_difference": difference} | measure_speed(file, pixels)
 
 
 def _without_paths(space: Space) -> dict[str, Any]:
     """A bundle gets shipped, and needs no teacher."""
     return space.to_json() | {"name": Path(space.name).name if space.folder else space.name, "folder": None}
-
-
-def _thinned(history: History) -> dict[str, Any]:
-    def thin(curve: list[tuple[int, float]]) -> list[list[float]]:
-        runs = np.array_split(np.array(curve), min(len(curve), CURVE_POINTS))
-        return [[int(run[-1, 0]), round(float(run[:, 1].mean()), 5)] for run in runs]
-
-    return asdict(history) | {"curves": {name: thin(curve) for name, curve in history.curves.items()}}

@@ -61,7 +61,7 @@ def diagnose(
     check_output_folder(folder, OUTPUT_KIND)
     spaces = store.spaces_of(as_list(models) or preset_models())
     for space in spaces:
-        if space.backbone is None or space.backbone.int8 or space.backbone.pooling != "default":
+        if space.backbone is None or not space.backbone.is_whole:
             raise InputError(f"'{space.name}' is not a whole model; name it without anything after an @.")
 
     dataset = store.load(data, spaces[0])

@@ -13,6 +13,7 @@ from embedstore import InputError, Space
 from embedstore.backbones.layers import Tokens
 from embedstore.backbones.lean_vit import LeanBlock, find_stack, make_lean
 from embedstore.backbones.networks import load_network
+from embedstore.backbones.vits import Vit
 from transfer_engine.diagnostics import measures
 
 BATCH = 8
@@ -42,7 +43,7 @@ class Tracer:
                 f"The blocks of {space.name} are of an unusual kind; choose a plain vision transformer."
             )
         self._blocks = _MeasuredBlocks(stack, self._tokens, self._recipe.size)
-        self._tokens.replace_blocks(self._blocks)
+        Vit(self._tokens.vit).set_layers(self._blocks)
         self._tokens.to(device)
 
     @torch.inference_mode()
@@ -72,10 +73,15 @@ class _MeasuredBlocks(nn.Module):
         patch_side = math.sqrt(math.prod(self._size) / (tokens.shape[1] - self._prefix))
         grid = round(self._size[0] / patch_side), round(self._size[1] / patch_side)
         self._note(0, **self._of_tokens(tokens, grid))
-        for depth, block in enumerate(self.blocks, 1):
-            assert isinstance(block, LeanBlock)
+        depth, patches = 0, slice(-math.prod(grid), None)  # prompts lie before the patches
+        for block in self.blocks:
+            if not isinstance(block, LeanBlock):
+                tokens = block(tokens)
+                continue
+            depth += 1
             attention, heads, attended, after = block.step_by_step(tokens)
-            patches, attention = slice(self._prefix, None), measures.among_patches(attention, self._prefix)
+            attention = measures.among_patches(attention, tokens.shape[1] - math.prod(grid))
+            normed = self._normed(torch.cat([after[:, : self._prefix], after[:, patches]], dim=1))
             centre = grid[0] // 2 * grid[1] + grid[1] // 2
             self._note(
                 depth,
@@ -87,14 +93,14 @@ class _MeasuredBlocks(nn.Module):
                 ),
                 maps=attention[: max(0, MAPPED_IMAGES - self._seen), :, centre].mean(1).unflatten(1, grid),
                 **self._of_tokens(after, grid),
-                **{pooling: self._pooled(self._normed(after), pooling) for pooling in self._poolings},
+                **{pooling: self._pooled(normed, pooling) for pooling in self._poolings},
             )
             tokens = after
         self._seen += len(tokens)
         return tokens
 
     def _of_tokens(self, tokens: torch.Tensor, grid: tuple[int, int]) -> dict[str, torch.Tensor]:
-        patches = tokens[:, self._prefix :]
+        patches = tokens[:, -math.prod(grid) :]
         return {
             "token_similarity": measures.mean_pair_cosine(patches),
             "fourier": measures.fourier_curve(patches, grid),

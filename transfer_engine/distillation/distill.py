@@ -1,6 +1,5 @@
 """From a few labels, or a discovery run, to a model bundle."""
 
-import copy
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,24 +10,22 @@ import numpy as np
 from embedstore import Store
 from embedstore.io.files import user_path
 from embedstore.io.outputs import check_output_folder
-from embedstore.progress import ignore_progress
 from embedstore.store.store import Data, Model
 from transfer_engine.bundles.bundle import ONNX, OUTPUT_KIND, Bundle
 from transfer_engine.bundles.exporting import export_onnx
 from transfer_engine.bundles.writing import Outcome, write_bundle
 from transfer_engine.distillation.forecast import Forecast
-from transfer_engine.distillation.inputs import Inputs, gather
+from transfer_engine.distillation.inputs import Inputs
 from transfer_engine.distillation.job import Job
-from transfer_engine.distillation.recipe import BUDGETS, DEFAULT_STUDENT, Recipe, make_plan, student_size
-from transfer_engine.distillation.sources import DEFAULT_VOID, Sources
+from transfer_engine.distillation.recipe import BUDGETS, DEFAULT_STUDENT, Recipe, make_plan
+from transfer_engine.distillation.sources import Sources
 from transfer_engine.examples.examples import Examples
-from transfer_engine.examples.masks import Masks
-from transfer_engine.examples.reading import read_image
+from transfer_engine.examples.gathering import DEFAULT_VOID
+from transfer_engine.examples.sizes import input_size
 from transfer_engine.networks.students import StartingPoint
 from transfer_engine.training.team import Team, joined
 from turtle_engine import Run
 
-SIZED_IMAGES = 15
 LONG_TRAINING_STEPS = 500
 
 
@@ -83,14 +80,11 @@ def distill(
 
 
 def prepare(sources: Sources, recipe: Recipe, out: Path, store: Store, team: Team) -> Job:
-    if team.size > 1:
-        store = copy.copy(store)
-        store.device = str(team.device)
-        store.on_progress = store.on_progress if team.is_leader else ignore_progress
+    store = team.own_store(store)
     budget = BUDGETS[sources.task, team.device.type == "cpu"]
     start = StartingPoint.named(recipe.student or DEFAULT_STUDENT, recipe.is_pretrained, store)
-    inputs = gather(sources, recipe, budget.transfer_size, store)
-    size = student_size(recipe, inputs.task, budget, _usual_size(_trained_on(inputs)))
+    inputs = Inputs.gather(sources, recipe, budget.transfer_size, store)
+    size = input_size(_trained_on(inputs), inputs.task, recipe.image_size, budget.longest_side)
     counts = len(inputs.labelled or ()), len(inputs.transfer or ())
     return Job(
         inputs,
@@ -105,13 +99,13 @@ def prepare(sources: Sources, recipe: Recipe, out: Path, store: Store, team: Tea
 
 def finish(job: Job) -> Bundle:
     inputs = job.inputs
-    truth = inputs.labelled and inputs.labelled.truth
     shown = inputs.scored or replace(_trained_on(inputs), truth=None).sample(64)
     outcome = Outcome(
-        student=job.student,
+        blueprint=job.student.blueprint,
+        network=job.student,
         classes=inputs.names,
         name_sources=inputs.run.name_sources if inputs.run else ["known"] * len(inputs.names),
-        mask_values=truth.values if isinstance(truth, Masks) else None,
+        mask_values=inputs.mask_values,
         exam=job.exam(shown),
         scored_on=inputs.scored_on or "training images",
         spaces=job.teacher.spaces,
@@ -120,9 +114,7 @@ def finish(job: Job) -> Bundle:
         notes=inputs.notes,
         skipped=inputs.skipped,
     )
-    bundle = write_bundle(outcome, job.out, job.store.on_progress)
-    job.checkpoints.discard()
-    return bundle
+    return write_bundle(outcome, job.out, job.trainer)
 
 
 def _try_exporting(job: Job) -> None:
@@ -136,9 +128,3 @@ def _trained_on(inputs: Inputs) -> Examples:
     examples = inputs.labelled or inputs.transfer
     assert examples is not None
     return examples
-
-
-def _usual_size(examples: Examples) -> tuple[float, float]:
-    sizes = [read_image(examples.dataset, row).size for row in examples.sample(SIZED_IMAGES).rows.tolist()]
-    width, height = np.median(sizes, axis=0)
-    return height, width

@@ -5,13 +5,12 @@ import math
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from torch import nn
 
-from embedstore import InputError, Space, Store, View
+from embedstore import InputError, Space, Store
 from embedstore.extraction.additions import lacking_views
 from embedstore.extraction.pace import images_per_second
 from embedstore.io.remote import is_url
@@ -20,7 +19,9 @@ from embedstore.views import WHOLE_IMAGE
 from transfer_engine.examples import feeds
 from transfer_engine.examples.examples import Examples
 from transfer_engine.examples.reading import read_views
+from transfer_engine.training.frozen import Need
 from transfer_engine.training.loop import Learner, loader_count, seeded
+from transfer_engine.training.objectives import Objective
 from transfer_engine.training.stages import Schedule
 from transfer_engine.training.team import Team
 
@@ -41,23 +42,6 @@ class Forecast:
     embedding_seconds: float
     training_seconds: float
     notes: list[str]
-
-
-@dataclass(frozen=True)
-class Need:
-    """The teacher's features that a stage will read."""
-
-    examples: Examples
-    spaces: Sequence[Space]
-    views: Sequence[View]
-
-    def fill(self, store: Store, team: Team) -> None:
-        """The processes share the work. The second call does any only where they do not share a store."""
-        dataset, rows = replace(self.examples.dataset, spaces=tuple(self.spaces)), self.examples.rows
-        store.embed_views(dataset, self.views, np.array_split(rows, team.size)[team.rank])
-        if team.size > 1:
-            team.wait()
-            store.embed_views(dataset, self.views, rows)
 
 
 def embedding_cost(needs: Sequence[Need], store: Store) -> tuple[int, int, float]:
@@ -88,7 +72,7 @@ def decoding_seconds(
     return (time.perf_counter() - start) / len(rows) * decodings / loader_count(team.device)
 
 
-def step_seconds(objective: nn.Module, batch: Sequence[np.ndarray], schedule: Schedule, team: Team) -> float:
+def step_seconds(objective: Objective, batch: Sequence[np.ndarray], schedule: Schedule, team: Team) -> float:
     """Times a few steps of a copy."""
     learner, times = Learner(copy.deepcopy(objective), schedule, Team(team.device)), []
     with seeded(team.device, 0):

@@ -7,37 +7,39 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from embedstore import Space, Store
 from embedstore.backbones.names import patch_space
 from embedstore.io.files import sha256_of
-from embedstore.progress import ignore_progress
 from embedstore.views import WHOLE_IMAGE
 from transfer_engine.distillation.forecast import (
     Forecast,
-    Need,
     decoding_seconds,
     embedding_cost,
     step_seconds,
 )
 from transfer_engine.distillation.inputs import Inputs
-from transfer_engine.distillation.objectives import MatchFeatures, MatchLabels, MatchPredictions
+from transfer_engine.distillation.objectives import MatchFeatures, MatchPredictions
 from transfer_engine.distillation.recipe import Plan, Recipe
-from transfer_engine.distillation.teachers import DenseHead, Teacher, probe_teacher, run_teacher
+from transfer_engine.distillation.teachers import Teacher, dense_teacher, probe_teacher, run_teacher
 from transfer_engine.examples.examples import Examples
 from transfer_engine.examples.feeds import (
-    Feed,
     feature_feeds,
     in_turn,
     pixel_feed,
     training_views,
     truth_feed,
+    whole_images,
 )
-from transfer_engine.examples.marking import Exam
+from transfer_engine.examples.gathering import described
+from transfer_engine.examples.marking import Exam, answering
+from transfer_engine.networks.heads import DenseHead
 from transfer_engine.networks.students import StartingPoint, Student
+from transfer_engine.pretraining.hybrid import Hybrid
 from transfer_engine.training.checkpoints import Checkpoints
+from transfer_engine.training.frozen import Need, head_stage
 from transfer_engine.training.loop import Trainer, seeded
+from transfer_engine.training.objectives import MatchLabels
 from transfer_engine.training.stages import History, Schedule, Stage
 from transfer_engine.training.team import Team
 from turtle_engine.runs.run import MODEL
@@ -82,7 +84,10 @@ class Job:
             blank(schedule, (*plan.size, 3), np.uint8),
             blank(schedule, plan.size if is_dense else (), np.int16),
         ]
-        seconds += steps * step_seconds(MatchLabels(self.student), batch, schedule, self.team)
+        if self.recipe.target == "itself":
+            seconds += steps * step_seconds(Hybrid(self.student), batch[:1], schedule, self.team)
+        else:
+            seconds += steps * step_seconds(MatchLabels(self.student), batch, schedule, self.team)
         vectors, size, embedding = embedding_cost(self._needs(), self.store)
         if inputs.transfer is not None:
             showings = len(inputs.transfer) * schedule.epochs // self.team.size
@@ -108,7 +113,10 @@ class Job:
 
     def train(self) -> None:
         if self.plan.head is not None:
-            self._train(self._head_stage(self.plan.head))
+            need, size, progress = self._head_need, self.plan.size, self.store.on_progress
+            self._train(
+                head_stage("Fitting the teacher", self._dense_head, need, size, self.plan.head, progress)
+            )
         if self.plan.transfer is not None:
             self._train(self.transfer_stage(self.plan.transfer))
         if self.plan.labels is not None:
@@ -121,36 +129,33 @@ class Job:
             student = self.start.student(
                 self.inputs.task, len(self.inputs.names), self.plan.size, "squash" if is_dense else "cover"
             )
-        if is_dense:
+        if is_dense or self.recipe.target == "itself":
             student.map_shape()  # if it has none, that is said before anything is embedded
         return student
 
     @cached_property
     def teacher(self) -> Teacher:
-        labelled, device = self.inputs.labelled, self.team.device
-        if labelled is None:
-            assert self.inputs.run is not None
-            return run_teacher(self.inputs.run, device)
+        if self.inputs.run is not None:
+            return run_teacher(self.inputs.run, self.team.device)
         if self.plan.head is not None:
-            return self._dense_head.as_teacher(device)
-        return probe_teacher(labelled, self.head_spaces, training_views(self.plan.head_views), device)
+            return dense_teacher(self._dense_head, self.head_spaces, self.team.device)
+        return probe_teacher(self._head_need, len(self.inputs.names), self.team.device)
 
     @cached_property
     def head_spaces(self) -> list[Space]:
         return self._patches(self.inputs.spaces) if self.inputs.task == "segmentation" else self.inputs.spaces
 
     @cached_property
-    def checkpoints(self) -> Checkpoints:
-        record = self.record()  # a dataset may be renamed, or gain a version, and still be the same
-        data = {role: part["content"] for role, part in record["data"].items()}
+    def trainer(self) -> Trainer:
         spaces = [space.id for space in self.inputs.spaces]
-        return Checkpoints(self.out, record | {"data": data, "spaces": spaces, "options": self.start.options})
+        checkpoints = Checkpoints.of(self.out, self.record(), spaces=spaces, options=self.start.options)
+        return Trainer(self.team, checkpoints, self.recipe.seed, self.store.on_progress)
 
     def record(self) -> dict[str, Any]:
         """With the teacher's spaces, all that decides the weights."""
-        run = self.inputs.run
+        inputs, run = self.inputs, self.inputs.run
         return {
-            "data": self.inputs.describe()
+            "data": described(labelled=inputs.labelled, transfer=inputs.transfer, scored=inputs.scored)
             | ({"run": {"content": sha256_of(run.path / MODEL)}} if run else {}),
             "settings": {
                 "method": self.recipe.method,
@@ -162,18 +167,12 @@ class Job:
         }
 
     def exam(self, examples: Examples) -> Exam:
-        pixels = [pixel_feed(examples, [WHOLE_IMAGE], self.student.blueprint.preprocessing, ignore_progress)]
+        pixels = [whole_images(examples, self.student.blueprint.preprocessing)]
         features = feature_feeds(examples, self.teacher.spaces, [WHOLE_IMAGE])
-
-        def whole(feeds: Sequence[Feed], chosen: np.ndarray) -> list[torch.Tensor]:
-            return [
-                torch.from_numpy(feed(chosen, np.zeros_like(chosen))).to(self.team.device) for feed in feeds
-            ]
-
         return Exam(
             examples,
-            lambda chosen: self.student.logits(*whole(pixels, chosen)),
-            lambda chosen: self.teacher.logits(whole(features, chosen)),
+            answering(self.student.logits, pixels, self.team.device),
+            answering(self.teacher.logits, features, self.team.device),
             len(self.inputs.names),
             self.plan.size,
             clusters=self.inputs.run is not None,
@@ -195,18 +194,9 @@ class Job:
                 validate=self._validate,
             )
         with seeded(self.team.device, self.recipe.seed):
+            if target == "itself":
+                return stage(Hybrid(self.student))
             return stage(MatchFeatures(self.student, self._target_spaces, target))
-
-    def _head_stage(self, schedule: Schedule) -> Stage:
-        labelled, views = self.inputs.labelled, training_views(self.plan.head_views)
-        assert labelled is not None
-        feeds = [
-            truth_feed(labelled, views, self.plan.size, self.store.on_progress),
-            *feature_feeds(labelled, self.head_spaces, views),
-        ]
-        return Stage(
-            "Fitting the teacher", self._dense_head, len(labelled), in_turn(feeds, len(views)), schedule
-        )
 
     def _label_stage(self, schedule: Schedule) -> Stage:
         labelled, views, progress = (
@@ -230,15 +220,11 @@ class Job:
         )
 
     def _train(self, stage: Stage) -> None:
-        trainer = Trainer(self.team, self.checkpoints, self.recipe.seed, self.store.on_progress)
-        self.histories.append(trainer.train(stage))
+        self.histories.append(self.trainer.train(stage))
 
     def _validate(self) -> dict[str, float]:
         """For the user's eyes only: it chooses nothing."""
-        if self._validation is None:
-            return {}
-        figures = self._validation.mark().figures(self.inputs.task)
-        return {name: value for name, value in figures.items() if not name.startswith("teacher")}
+        return {} if self._validation is None else self._validation.validation(self.inputs.task)
 
     @cached_property
     def _validation(self) -> Exam | None:
@@ -247,14 +233,21 @@ class Job:
 
     @cached_property
     def _target_spaces(self) -> list[Space]:
+        if self.recipe.target == "itself":
+            return []
         if self.recipe.target == "patch":
             return self._patches(self.inputs.spaces[-1:])
         return self.head_spaces if self.recipe.target == "predictions" else self.inputs.spaces
 
+    @property
+    def _head_need(self) -> Need:
+        assert self.inputs.labelled is not None
+        return Need(self.inputs.labelled, self.head_spaces, training_views(self.plan.head_views))
+
     def _needs(self) -> list[Need]:
         inputs, needs = self.inputs, []
         if inputs.labelled is not None:
-            needs.append(Need(inputs.labelled, self.head_spaces, training_views(self.plan.head_views)))
+            needs.append(self._head_need)
         if inputs.scored is not None:
             needs.append(Need(inputs.scored, self.head_spaces, [WHOLE_IMAGE]))
         if inputs.transfer is not None:

@@ -3,27 +3,9 @@
 import torch
 import torch.nn.functional as F
 
-from transfer_engine.examples.examples import VOID
 from transfer_engine.networks.deeplab import resized
 
 CONTRASTIVE_TEMPERATURE = 0.07
-RAREST_SHARE = 1e-3  # a few stray pixels of a class must not outweigh the rest
-
-
-def label_loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """Cross-entropy, of images or of pixels. A batch that is all void gives zero.
-
-    Pixels of rare classes weigh more: mean IoU counts a pedestrian as much as the road.
-    """
-    logits, labels = logits.float(), labels.long()
-    if logits.ndim == 2:
-        return F.cross_entropy(logits, labels)
-    counts = torch.bincount(labels.flatten() - VOID, minlength=logits.shape[1] + 1)[1:]
-    weights = (counts + RAREST_SHARE * labels.numel()).rsqrt()
-    total = F.cross_entropy(
-        resized(logits, labels.shape[1:]), labels, weights, ignore_index=VOID, reduction="sum"
-    )
-    return total / (weights * counts).sum().clamp(min=1e-6)
 
 
 def prediction_loss(student: torch.Tensor, teacher: torch.Tensor, temperature: float = 1.0) -> torch.Tensor:

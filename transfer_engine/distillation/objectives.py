@@ -1,47 +1,29 @@
 """What each stage trains, and towards what. `features` are the teacher's, from the cache."""
 
 from collections.abc import Callable, Sequence
-from typing import Self
 
 import torch
 from torch import nn
 
 from embedstore import Space
-from transfer_engine.distillation.losses import contrastive_loss, cosine_loss, label_loss, prediction_loss
+from transfer_engine.distillation.losses import contrastive_loss, cosine_loss, prediction_loss
 from transfer_engine.distillation.recipe import Target
 from transfer_engine.networks.students import Student
+from transfer_engine.training.objectives import Objective
 
-Logits = Callable[[Sequence[torch.Tensor]], torch.Tensor]
-
-
-class MatchLabels(nn.Module):
-    """With `keep_statistics`, batch norms stay as the transfer set left them: it knew more images."""
-
-    def __init__(self, student: Student, keep_statistics: bool = False) -> None:
-        super().__init__()
-        self.student, self._keep_statistics = student, keep_statistics
-
-    def forward(self, pixels: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return label_loss(self.student.logits(pixels), labels)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for part in self.modules() if self._keep_statistics else ():
-            if isinstance(part, nn.BatchNorm1d | nn.BatchNorm2d):
-                part.eval()
-        return self
+Logits = Callable[..., torch.Tensor]
 
 
-class MatchPredictions(nn.Module):
+class MatchPredictions(Objective):
     def __init__(self, student: Student, teacher: Logits, temperature: float) -> None:
         super().__init__()
         self.student, self._teacher, self._temperature = student, teacher, temperature
 
     def forward(self, pixels: torch.Tensor, *features: torch.Tensor) -> torch.Tensor:
-        return prediction_loss(self.student.logits(pixels), self._teacher(features), self._temperature)
+        return prediction_loss(self.student.logits(pixels), self._teacher(*features), self._temperature)
 
 
-class MatchFeatures(nn.Module):
+class MatchFeatures(Objective):
     """Task-agnostic distillation, through a projection into each space that is discarded afterwards."""
 
     def __init__(self, student: Student, spaces: Sequence[Space], target: Target) -> None:
@@ -53,7 +35,9 @@ class MatchFeatures(nn.Module):
 
     def forward(self, pixels: torch.Tensor, *features: torch.Tensor) -> torch.Tensor:
         ours = (
-            self.student.feature_map(pixels).movedim(1, -1) if self._by_patch else self.student.pooled(pixels)
+            self.student.feature_map(pixels).movedim(1, -1)
+            if self._by_patch
+            else self.student.embedded(pixels)
         )
         losses = [
             self._loss(project(ours).movedim(-1, 1), theirs.movedim(-1, 1))

@@ -28,8 +28,13 @@ class Classes:
         return np.full(len(views), self.numbers[row])
 
 
-def classified(dataset: Dataset, table: Path | None = None, names: list[str] | None = None) -> Examples:
-    """The rows that have a label: from `table`, or the dataset's own. `names` are the classes allowed."""
+def classified(
+    dataset: Dataset,
+    table: Path | None = None,
+    names: list[str] | None = None,
+    owner: str = "the labelled set",
+) -> Examples:
+    """The rows that have a label: from `table`, or the dataset's own. `names` are the classes of `owner`."""
     if table is None:
         labels = {row: label for row, label in enumerate(dataset.labels) if label is not None}
     else:
@@ -42,7 +47,7 @@ def classified(dataset: Dataset, table: Path | None = None, names: list[str] | N
     names = names or sorted(set(labels.values()))
     if strangers := sorted(set(labels.values()) - set(names)):
         raise InputError(
-            f"'{dataset.name}' has the class '{strangers[0]}', which no labelled image has; "
+            f"'{dataset.name}' has the class '{strangers[0]}', which {owner} lacks; "
             "spell the classes alike in both, or leave that one out."
         )
     numbers, number_of = np.full(len(dataset), VOID), {name: number for number, name in enumerate(names)}

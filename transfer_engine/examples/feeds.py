@@ -8,7 +8,7 @@ import numpy as np
 
 from embedstore import Progress, Space, View
 from embedstore.parallel import map_ahead, usable_cores
-from embedstore.progress import OnProgress
+from embedstore.progress import OnProgress, ignore_progress
 from embedstore.spaces import Preprocessing
 from embedstore.store.view_vectors import ViewVectors
 from embedstore.views import WHOLE_IMAGE, spread_crops
@@ -46,6 +46,12 @@ def pixel_feed(
     return _decoded(
         lambda row, some: read_views(examples.dataset, row, some, recipe), examples, views, on_progress
     )
+
+
+def whole_images(
+    examples: Examples, recipe: Preprocessing, on_progress: OnProgress = ignore_progress
+) -> Feed:
+    return pixel_feed(examples, [WHOLE_IMAGE], recipe, on_progress)
 
 
 def truth_feed(

@@ -16,7 +16,7 @@ from embedstore.images.decoding import MAX_PIXELS
 from embedstore.images.preprocessing import replay
 from embedstore.io import places
 from embedstore.io.files import content_id, printable, user_path
-from embedstore.io.user_tables import NAME_HEADINGS, read_column
+from embedstore.io.user_tables import read_numbered_names
 from embedstore.parallel import usable_cores
 from embedstore.sources.parts import IMAGE_SUFFIXES, MAX_FILE_BYTES, suffix_of
 from transfer_engine.examples.examples import VOID, Examples
@@ -53,7 +53,7 @@ def split_folders(data: object) -> tuple[Path, Path] | None:
 
 def read_class_names(path: Path) -> list[str]:
     """The names of the values 0, 1, 2 and so on."""
-    names = read_column(path, "name", NAME_HEADINGS)
+    names = read_numbered_names(path)
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path} has the class '{twice[0]}' twice; give each value a name of its own.")
     return names

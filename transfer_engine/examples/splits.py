@@ -8,9 +8,11 @@ from retrieval import dedup
 from transfer_engine.examples.examples import Examples
 
 
-def leaked(examples: Examples, test: Examples, space: Space, store: Store) -> np.ndarray:
-    """Which are test images: the same file, a crop of one, or what `dedup` calls a copy."""
+def leaked(examples: Examples, test: Examples, space: Space | None, store: Store) -> np.ndarray:
+    """Which are test images: the same file, a crop of one, or what `dedup` in `space` calls a copy."""
     found = ItemSet(test.items()).contains(examples.items())
+    if space is None:
+        return found
     scored = {test.dataset.keys[row] for row in test.rows.tolist()}
     is_same_dataset = examples.dataset.name == test.dataset.name
     if is_same_dataset or len(test) < len(test.dataset):  # then a copy in its own dataset may be the nearest

@@ -1,8 +1,10 @@
-"""All that it takes to build a student again."""
+"""All that it takes to build a network again."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
+from embedstore.backbones.tuning import TunedModel
 from embedstore.spaces import Preprocessing
 
 Task = Literal["classification", "segmentation"]
@@ -27,3 +29,27 @@ class Blueprint:
     @property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(self.size, self.size, self.mean, self.std, self.fit)
+
+
+@dataclass(frozen=True)
+class TunedBlueprint:
+    """A head on a backbone. It has `hidden_layers`, and after adaptation a `bottleneck`, if it classifies."""
+
+    model: TunedModel
+    task: Task
+    classes: int
+    hidden_layers: int = 0
+    bottleneck: bool = False
+
+    @property
+    def architecture(self) -> str:
+        base = self.model.base
+        return Path(base.name).name if base.folder else base.name
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.model.base.network.preprocessing
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.preprocessing.size

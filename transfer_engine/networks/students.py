@@ -16,37 +16,26 @@ from torch import nn
 from embedstore import InputError, Store
 from embedstore.backbones.networks import loading_errors
 from embedstore.backbones.patches import feature_map
+from embedstore.backbones.tuners import timm_network
 from embedstore.backbones.weights import LocalModel, weights_file
 from embedstore.io.files import user_path
 from transfer_engine.networks.blueprint import Blueprint, Fit, Task
-from transfer_engine.networks.deeplab import DeepLabHead, resized
+from transfer_engine.networks.deeplab import DeepLabHead
+from transfer_engine.networks.network import Network
 
 SEGMENTATION_STRIDE = 16
 
 
-class Student(nn.Module):
-    """Takes (images, height, width, 3) bytes. It normalises them itself, and so does its ONNX file."""
-
-    scale: torch.Tensor
-    shift: torch.Tensor
+class Student(Network):
+    blueprint: Blueprint
 
     def __init__(self, blueprint: Blueprint, weights: Path | None = None) -> None:
-        super().__init__()
-        self.blueprint = blueprint
-        mean, std = (torch.tensor(values)[:, None, None] for values in (blueprint.mean, blueprint.std))
-        self.register_buffer("scale", 1 / (255 * std), persistent=False)
-        self.register_buffer("shift", -mean / std, persistent=False)
+        super().__init__(blueprint)
         with loading_errors(f"{blueprint.architecture} at {blueprint.size[1]}x{blueprint.size[0]} pixels"):
-            self.body: Any = timm.create_model(
-                blueprint.architecture,
-                num_classes=0,
-                pretrained=weights is not None,
-                pretrained_cfg_overlay={"file": str(weights), "custom_load": False} if weights else None,
-                **blueprint.options,
-            ).eval()
+            self.body = timm_network(blueprint.architecture, blueprint.options, weights).eval()
             with torch.no_grad():
-                self.width = self.pooled(self._blank()).shape[1]
-        self.head: nn.Module = nn.Linear(self.width, blueprint.classes)
+                self.width = self.embedded(self._blank()).shape[1]
+        self.head = nn.Linear(self.width, blueprint.classes)
         if blueprint.task == "segmentation":
             channels, *grid = self.map_shape()
             self.head = DeepLabHead(channels, blueprint.classes, tuple(grid))
@@ -54,19 +43,17 @@ class Student(nn.Module):
             nn.init.zeros_(self.head.weight)
         self.eval()
 
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        """(images, classes) logits, or (images, classes, height, width)."""
-        logits = self.logits(pixels)
-        return logits if logits.ndim == 2 else resized(logits, self.blueprint.size)
-
     def logits(self, pixels: torch.Tensor) -> torch.Tensor:
-        """As `forward`, but a map stays as coarse as the head made it."""
         return self.head(
-            self.feature_map(pixels) if self.blueprint.task == "segmentation" else self.pooled(pixels)
+            self.feature_map(pixels) if self.blueprint.task == "segmentation" else self.embedded(pixels)
         )
 
-    def pooled(self, pixels: torch.Tensor) -> torch.Tensor:
+    def embedded(self, pixels: torch.Tensor) -> torch.Tensor:
         return self.body(self._normalised(pixels))
+
+    @property
+    def classifier(self) -> nn.Linear:
+        return self.head
 
     def feature_map(self, pixels: torch.Tensor) -> torch.Tensor:
         return feature_map(
@@ -86,9 +73,6 @@ class Student(nn.Module):
 
     def _blank(self) -> torch.Tensor:
         return torch.zeros(1, *self.blueprint.size, 3, dtype=torch.uint8, device=self.scale.device)
-
-    def _normalised(self, pixels: torch.Tensor) -> torch.Tensor:
-        return pixels.permute(0, 3, 1, 2).float() * self.scale + self.shift
 
 
 @dataclass(frozen=True)
@@ -128,7 +112,7 @@ class StartingPoint:
     def _in_folder(cls, folder: Path) -> Self:
         local = LocalModel.find(folder)
         if local.library != "timm":
-            raise InputError(f"{folder} holds an open_clip model; a student must be timm's.")
+            raise InputError(f"{folder} holds no model of timm's, which a student must be.")
         with loading_errors(str(folder)):
             config = json.loads(local.config.read_bytes())
             return cls(config["architecture"], config.get("model_args", {}))

@@ -30,6 +30,13 @@ class Checkpoints:
     def __init__(self, out: Path, job: dict[str, Any]) -> None:
         self._folder = out / FOLDER / content_id(job)
 
+    @classmethod
+    def of(cls, out: Path, record: dict[str, Any], **more: object) -> "Checkpoints":
+        """`record` has a bundle's `data` and `settings`. A dataset may be renamed, and still be the same."""
+        return cls(
+            out, record | {"data": {role: part["content"] for role, part in record["data"].items()}} | more
+        )
+
     def save(self, stage: str, checkpoint: Checkpoint) -> None:
         tensors = {f"weights/{name}": tensor for name, tensor in checkpoint.weights.items()}
         for number, moments in checkpoint.moments.items():

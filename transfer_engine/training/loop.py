@@ -3,12 +3,12 @@
 import math
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from embedstore import EmbedstoreError, InputError, Progress
 from embedstore.parallel import map_ahead, usable_cores
 from embedstore.progress import OnProgress
 from transfer_engine.training.checkpoints import Checkpoint, Checkpoints
+from transfer_engine.training.objectives import Objective
 from transfer_engine.training.precision import autocast, training_dtype
 from transfer_engine.training.stages import History, Schedule, Stage
 from transfer_engine.training.team import Team
@@ -51,7 +52,7 @@ class Trainer:
         with closing(self._batches(stage, range(start, steps))) as batches:
             for step, batch in enumerate(batches, start):
                 with seeded(team.device, *self._seeds(stage), team.rank, step):
-                    losses.append(learner.step(batch, stage.schedule.rate_at(step, steps)))
+                    losses.append(learner.step(batch, stage.schedule.rate_at(step, steps), step / steps))
                 if (done := step + 1) % STEPS_PER_REPORT and done < steps:
                     continue
                 history.add(done, {"loss": self._mean_loss(stage, losses)})
@@ -98,27 +99,36 @@ class Trainer:
 class Learner:
     """An objective with its optimiser, in mixed precision, on each device of a team."""
 
-    def __init__(self, objective: nn.Module, schedule: Schedule, team: Team) -> None:
+    def __init__(self, objective: Objective, schedule: Schedule, team: Team) -> None:
         self._team, self._objective = team, objective.to(team.device).train()
         objective.to(memory_format=torch.channels_last)
         self._dtype = training_dtype(objective, team.device)
         self._scaler = torch.amp.GradScaler(team.device.type, enabled=self._dtype == torch.float16)
         self._trained = [parameter for parameter in objective.parameters() if parameter.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self._trained if p.ndim > 1], "weight_decay": schedule.weight_decay},
-            {"params": [p for p in self._trained if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self._optimiser = torch.optim.AdamW(groups, fused=True)
+        factors, kinds = objective.rate_factors(), defaultdict(list)
+        for parameter in self._trained:
+            kinds[factors.get(parameter, 1.0), parameter.ndim <= 1].append(parameter)
+        self._optimiser = schedule.optimiser(
+            [
+                {
+                    "params": kinds[factor, is_flat],
+                    "factor": factor,
+                    "weight_decay": 0.0 if is_flat else schedule.weight_decay,
+                }
+                for factor, is_flat in sorted(kinds)
+            ]
+        )
         self._forward: Callable[..., torch.Tensor] = (
             DistributedDataParallel(objective, find_unused_parameters=True) if team.size > 1 else objective
         )
 
-    def step(self, batch: Sequence[np.ndarray], rate: float) -> torch.Tensor:
+    def step(self, batch: Sequence[np.ndarray], rate: float, progress: float = 0.0) -> torch.Tensor:
         device = self._team.device
         if not self._objective.training:
             self._objective.train()
         for group in self._optimiser.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["factor"]
+        self._objective.rate, self._objective.progress = rate, progress
         try:
             with autocast(device, self._dtype):
                 loss = self._forward(*(torch.from_numpy(array).to(device) for array in batch))
@@ -130,6 +140,8 @@ class Learner:
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._optimiser.zero_grad()
+        with torch.no_grad(), autocast(device, self._dtype):
+            self._objective.after_step()
         return loss.detach()
 
     def state(self, **record: object) -> Checkpoint:
@@ -143,7 +155,7 @@ class Learner:
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": checkpoint.moments})
         # The fused optimiser walks through memory, so moments must be laid out as their parameters are.
         for parameter, moments in self._optimiser.state.items():
-            for name in ("exp_avg", "exp_avg_sq"):
+            for name in moments.keys() - {"step"}:
                 moments[name] = torch.empty_like(parameter).copy_(moments[name])
         if checkpoint.record["scaler"]:
             self._scaler.load_state_dict(checkpoint.record["scaler"])

@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 import numpy as np
-from torch import nn
+import torch
+
+from transfer_engine.training.objectives import Objective
 
 WARM_UP = 0.05
+MOMENTUM = 0.9
+CURVE_POINTS = 200
 
 
 @dataclass(frozen=True)
@@ -26,17 +31,37 @@ class Schedule:
         warmth = min(1, (step + 1) / max(1, WARM_UP * steps))
         return self.rate * warmth * (1 + math.cos(math.pi * step / steps)) / 2
 
+    def optimiser(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(groups, fused=True)
+
+
+@dataclass(frozen=True)
+class SgdSchedule(Schedule):
+    """SGD with Nesterov momentum and no warm-up, decaying as in ProxyMix or as in FixMatch."""
+
+    weight_decay: float = 1e-3
+    decay: Literal["inverse", "cosine"] = "inverse"
+
+    def rate_at(self, step: int, steps: int) -> float:
+        done = step / steps
+        return self.rate * (
+            (1 + 10 * done) ** -0.75 if self.decay == "inverse" else math.cos(7 * math.pi * done / 16)
+        )
+
+    def optimiser(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        return torch.optim.SGD(groups, momentum=MOMENTUM, nesterov=True, foreach=True)
+
 
 @dataclass(frozen=True)
 class Stage:
-    """`objective` holds all that is trained, and turns the arrays of a batch into a loss.
+    """`objective` holds all that is trained, and all else that a step changes.
 
     `batch` takes the numbers of some examples and the epoch that each is in. Exact resumption rests on its
     giving the same arrays for the same arguments.
     """
 
     name: str
-    objective: nn.Module
+    objective: Objective
     examples: int
     batch: Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
     schedule: Schedule
@@ -59,3 +84,12 @@ class History:
 
     def latest(self) -> dict[str, float]:
         return {name: curve[-1][1] for name, curve in self.curves.items()}
+
+    def thinned(self) -> dict[str, Any]:
+        """For a record, with no more points than a chart can show."""
+
+        def thin(curve: list[tuple[int, float]]) -> list[list[float]]:
+            runs = np.array_split(np.array(curve), min(len(curve), CURVE_POINTS))
+            return [[int(run[-1, 0]), round(float(run[:, 1].mean()), 5)] for run in runs]
+
+        return asdict(self) | {"curves": {name: thin(curve) for name, curve in self.curves.items()}}

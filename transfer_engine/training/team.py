@@ -1,5 +1,6 @@
 """The processes that train together under torchrun. Without it, the team is one process."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,8 +11,10 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from embedstore import Store
 from embedstore.devices import resolve_device
 from embedstore.errors import EmbedstoreError
+from embedstore.progress import ignore_progress
 
 LONGEST_WAIT = timedelta(days=7)  # the others wait while the leader embeds a gallery
 
@@ -53,6 +56,21 @@ class Team:
         if self.size > 1:
             dist.all_reduce(total)
         return total.item() / self.size
+
+    def gathered(self, rows: torch.Tensor) -> torch.Tensor:
+        """The rows of all, of which each has as many."""
+        parts = [rows] if self.size == 1 else [torch.empty_like(rows) for _ in range(self.size)]
+        if self.size > 1:
+            dist.all_gather(parts, rows.contiguous())
+        return torch.cat(parts)
+
+    def own_store(self, store: Store) -> Store:
+        """Each process embeds on its own device, and only the leader shows progress."""
+        if self.size > 1:
+            store = copy.copy(store)
+            store.device = str(self.device)
+            store.on_progress = store.on_progress if self.is_leader else ignore_progress
+        return store
 
     def wait(self) -> None:
         self.mean(0)  # unlike a barrier, this never keeps a GPU busy

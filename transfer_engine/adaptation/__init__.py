@@ -1,0 +1,1 @@
+"""Adapting a trained classifier to images unlike those that it learnt from."""
