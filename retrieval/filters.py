@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from embedstore import Dataset, InputError
 
-_CONDITION = re.compile(r"\s*([^=!<>~]+?)\s*(==|!=|<=|>=|=|<|>|~)\s*(.*?)\s*", re.DOTALL)
+_CONDITION = re.compile(r"([^=!<>~]+)(==|!=|<=|>=|=|<|>|~)(.*)", re.DOTALL)
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _TESTS = {
     "=": pc.equal,
     "!=": pc.not_equal,
@@ -32,7 +33,7 @@ def matching_rows(
             raise InputError(
                 f"Write a condition as COLUMN, one of = != < <= > >= ~, and a value, not '{condition}'."
             )
-        name, operator, value = match[1], match[2].replace("==", "="), match[3]
+        name, operator, value = match[1].strip(), match[2].replace("==", "="), match[3].strip()
         if name not in columns:
             raise InputError(f"'{dataset.name}' has no column '{name}'; it has {', '.join(columns)}.")
         try:
@@ -49,7 +50,15 @@ def matching_rows(
 def _test(column: pa.ChunkedArray, operator: str, text: str) -> pa.ChunkedArray:
     if operator == "~":
         return pc.match_substring(column.cast(pa.string()), text, ignore_case=True)
+    if operator[0] in "<>" and _NUMBER.fullmatch(text) and _holds_numbers_as_text(column):
+        raise pa.ArrowTypeError  # as text, 9 would come after 10
     test = partial(_TESTS[operator], column)
     if pa.types.is_integer(column.type) and not re.fullmatch(r"-?\d+", text):
         return test(pa.scalar(text).cast(pa.float64()))
     return test(pa.scalar(text).cast(pa.int64() if pa.types.is_signed_integer(column.type) else column.type))
+
+
+def _holds_numbers_as_text(column: pa.ChunkedArray) -> bool:
+    """Dates and keys may still be compared with a year or a prefix."""
+    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+    return is_text and bool(pc.any(pc.match_substring_regex(column, r"^-?[0-9][0-9., ]*$")).as_py())

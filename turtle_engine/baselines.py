@@ -45,7 +45,7 @@ def fit_logistic(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, 
     with warnings.catch_warnings(), threadpool_limits(threads):
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        model = LogisticRegression(C=1.0, max_iter=1000).fit(features - centre, labels)
+        model = LogisticRegression(max_iter=1000).fit(features - centre, labels)
     weight, bias = model.coef_, model.intercept_ - model.coef_ @ centre
     if len(weight) == 1:  # of two classes, scikit-learn keeps only the difference
         return np.vstack([-weight, weight]) / 2, np.hstack([-bias, bias]) / 2

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from embedstore import InputError, Space, Store
 from embedstore.arrays import unit_length
-from embedstore.io.user_tables import NAME_HEADINGS, read_column
+from embedstore.io.user_tables import NAME_HEADINGS, column_entries
 
 PROMPTS = (
     "a photo of a {}.",
@@ -25,12 +25,15 @@ MAX_NAMES = 50_000
 
 
 def read_names(path: Path) -> list[str]:
-    names = list(dict.fromkeys(read_column(path, "name", NAME_HEADINGS)))
+    names: dict[str, None] = {}
+    for name in column_entries(path, "name", NAME_HEADINGS):
+        names[name] = None
+        if len(names) > MAX_NAMES:
+            break
     if not 2 <= len(names) <= MAX_NAMES:
-        raise InputError(
-            f"{path} holds {len(names):,} names; give from 2 to {MAX_NAMES:,}, one on each line."
-        )
-    return names
+        held = f"over {MAX_NAMES:,}" if len(names) > MAX_NAMES else len(names)
+        raise InputError(f"{path} holds {held} names; give from 2 to {MAX_NAMES:,}, one on each line.")
+    return list(names)
 
 
 def text_space(spaces: Sequence[Space]) -> Space | None:
