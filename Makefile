@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint benchmark docs
 
 install: .venv/installed
 
@@ -24,3 +24,6 @@ lint: install
 
 benchmark: install
 	$(BIN)/python benchmarks/run.py
+
+docs: install
+	$(BIN)/python -m cli.reference > docs/cli.md

@@ -1,6 +1,5 @@
 """Commands that fit a model to a new task or a new domain."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from typer import Argument, Option
 import transfer_engine
 from cli.bundle_summary import is_leader, show_bundle
 from cli.options import Data, Device, Json, Seed, StorePath, open_store
-from cli.terminal import print_json, report_skipped, say
+from cli.terminal import print_json, report_skipped, say, suggest
 from cli.training_options import (
     LABELLED_HELP,
     PANEL,
@@ -273,7 +272,5 @@ def pretrain(
         f"In {stage['steps']:,} steps on {result.data['images']['images']:,} images, "
         f"the loss went from {first:.3f} to {last:.3f}."
     )
-    say(
-        f"Open {out / 'report.html'}, or: embedstore diagnose {shlex.quote(data)} --model "
-        f"{shlex.quote(str(out))}"
-    )
+    say(f"Open {out / 'report.html'}.")
+    suggest("diagnose", data, "--model", out)

@@ -4,7 +4,7 @@ import os
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from cli.terminal import complain, print_json, report_skipped, say
+from cli.terminal import complain, print_json, report_skipped, say, suggest
 
 if TYPE_CHECKING:
     from transfer_engine import Bundle
@@ -52,10 +52,8 @@ def show_bundle(bundle: "Bundle", as_json: bool, with_notes: bool = True) -> Non
             f"{metrics['latency_ms']:.1f} ms an image ({metrics['images_per_second']:,.0f} images/s in "
             "batches)."
         )
-    say(
-        f"Open {bundle.path / 'report.html'}, or: embedstore predict {folder} "
-        f"new-images/ --out {'masks/' if bundle.mask_values else 'labels.csv'}"
-    )
+    say(f"Open {bundle.path / 'report.html'}.")
+    suggest("predict", bundle.path, "new-images/", "--out", "masks/" if bundle.mask_values else "labels.csv")
 
 
 def _scores(bundle: "Bundle", figures: dict[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """The command that looks inside backbones."""
 
-import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ from typer import Option
 
 import transfer_engine
 from cli.options import Data, Device, Json, Models, Preset, Seed, StorePath, chosen_models, open_store
-from cli.terminal import print_json, report_skipped, say
+from cli.terminal import print_json, report_skipped, say, suggest
 from cli.training_options import PANEL
 
 app = typer.Typer()
@@ -56,8 +55,6 @@ def diagnose(
     if as_json:
         return print_json({"out": out} | asdict(result) | {"skipped": skipped})
     say(result.advice)
-    use = (
-        result.recommended
-        and f", or: embedstore embed {shlex.quote(data)} --model {shlex.quote(result.recommended)}"
-    )
-    say(f"Open {out / 'report.html'}{use or '.'}")
+    say(f"Open {out / 'report.html'}.")
+    if result.recommended:
+        suggest("embed", data, "--model", result.recommended)

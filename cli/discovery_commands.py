@@ -1,6 +1,5 @@
 """Commands that find categories and put them to use."""
 
-import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -27,7 +26,7 @@ from cli.options import (
     open_store,
 )
 from cli.store_commands import describe_counts
-from cli.terminal import complain, print_json, print_table, report_skipped, say
+from cli.terminal import complain, print_json, print_table, report_skipped, say, suggest
 from embedstore.errors import InputError
 
 if TYPE_CHECKING:
@@ -138,7 +137,7 @@ def demo(
 
 @app.command(rich_help_panel=PANEL)
 def predict(
-    run: Annotated[Path, Argument(metavar="RUN", help="A folder that `discover` or `distill` wrote.")],
+    run: Annotated[Path, Argument(metavar="RUN", help="A run folder or a model bundle.")],
     data: Data,
     out: Annotated[Path, Option(help="A .parquet or .csv file; for a segmentation model, a folder.")],
     batch_size: BatchSize = None,
@@ -161,6 +160,7 @@ def predict(
             {"out": out, "images": len(result.labels), "failed": len(skipped), "skipped": skipped}
         )
     say(f"Labelled {len(result.labels):,} images in {out}.")
+    suggest("serve", run)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -197,6 +197,7 @@ def evaluate(
     print_table(
         ["method", "accuracy", "NMI", "ARI"], [[title, s.accuracy, s.nmi, s.ari] for title, s in rows.items()]
     )
+    say("If the probe is far ahead of the run, a few known labels will help: discover --labels FILE.")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -217,6 +218,7 @@ def organize(
     if as_json:
         return print_json({"out": out, "images": images, "folders": result.folders, "skipped": skipped})
     say(f"Sorted {images:,} images into {len(result.folders):,} folders under {out}.")
+    suggest("distill", "--from-run", run, "--out", "model/")
 
 
 def _show_run(run: "Run", store: "Store", as_json: bool) -> None:
@@ -246,9 +248,8 @@ def _show_run(run: "Run", store: "Store", as_json: bool) -> None:
         say(_describe_scores(run.scores))
     if run.counts["suspects"]:
         say(f"{run.counts['suspects']:,} known labels look wrong: see {run.path / 'suspects.csv'}.")
-    say(
-        f"Open {run.path / 'report.html'}, or: embedstore organize {shlex.quote(str(run.path))} --out sorted/"
-    )
+    say(f"Open {run.path / 'report.html'}.")
+    suggest("organize", run.path, "--out", "sorted/")
 
 
 def _show_jobs(summary: "JobsSummary", as_json: bool) -> None:

@@ -1,6 +1,5 @@
 """Commands that search a gallery, find its duplicates and draw transfer sets from it."""
 
-import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ from typer import Option
 
 import retrieval
 from cli.options import DATA_HELP, Data, Device, Json, Seed, StorePath, open_store
-from cli.terminal import complain, print_json, print_table, report_skipped, say
+from cli.terminal import complain, print_json, print_table, report_skipped, say, suggest
 
 PANEL = "Retrieval"
 MAX_PRINTED_ROWS = 100
@@ -73,7 +72,7 @@ def search(
         about = {"space": result.space, "method": result.method, "out": out, "skipped": skipped}
         return print_json({"hits": hits.to_pylist()} | about)
     if out is not None:
-        return say(f"Found {len(hits):,} hits; see {out}.")
+        return say(f"Found {len(hits):,} hits. Open {out}.")
     if not len(hits):
         return say("No image meets those conditions.")
     print_table(hits.column_names, [list(row.values()) for row in hits[:MAX_PRINTED_ROWS].to_pylist()])
@@ -121,7 +120,8 @@ def index(
         ["queries", "k up to", "lists scanned", "rows re-ranked", "held-out recall"],
         [list(e) for e in result.efforts],
     )
-    say(f"Other searches are exact. Next: embedstore search {shlex.quote(result.dataset)} --image FILE")
+    say("Other searches are exact.")
+    suggest("search", result.dataset, "--image", "FILE")
 
 
 @app.command(rich_help_panel=PANEL)
@@ -136,6 +136,7 @@ def dedup(
     vectors_only: Annotated[
         bool, Option("--vectors-only", help="Read no image: quicker, and less sure.")
     ] = False,
+    name: Annotated[str | None, Option(help="A name for a new dataset of DATA without the copies.")] = None,
     out: Annotated[Path | None, Option(help="A folder for duplicates.csv and report.html.")] = None,
     model: LastModel = None,
     device: Device = None,
@@ -148,11 +149,18 @@ def dedup(
     """
     with open_store(store_path, device) as store:
         result = retrieval.dedup(
-            data, against, model=model, threshold=threshold, vectors_only=vectors_only, out=out, store=store
+            data,
+            against,
+            model=model,
+            threshold=threshold,
+            vectors_only=vectors_only,
+            name=name,
+            out=out,
+            store=store,
         )
     skipped, copies = report_skipped(result.skipped), len(result.table)
     if as_json:
-        about = {"images": result.images, "copies": copies, "method": result.method, "out": out}
+        about = {"images": result.images, "copies": copies, "method": result.method, "name": name, "out": out}
         return print_json({"groups": result.groups} | about | {"skipped": skipped})
     if copies:
         shown = result.table[: MAX_PRINTED_ROWS // 5].select(["group", "key", "copy_of", "score"]).to_pylist()
@@ -162,6 +170,11 @@ def dedup(
         )
     say(f"{copies:,} of {result.images:,} are copies, in {len(result.groups):,} groups ({result.method}).")
     say(f"Open {out / 'report.html'}." if out else "Add --out DIR for the whole table and a report.")
+    if result.kept is not None:
+        say(f"'{name}' has the other {len(result.kept):,}.")
+        suggest("discover", result.kept.name, "--out", "run/")
+    elif copies:
+        say("Add --name NAME for a dataset without the copies.")
 
 
 @app.command("transfer-set", rich_help_panel=PANEL)
@@ -223,8 +236,6 @@ def transfer_set(
         f"'{name}' has {len(dataset):,} rows; {result.duplicates:,} duplicates "
         f"and {result.excluded:,} excluded images were passed over."
     )
-    if page := report or (out and out / "report.html"):
-        return say(f"Open {page}.")
-    say(
-        f"Next: embedstore export {shlex.quote(name)} --out set.parquet, or add --report FILE.html to see it."
-    )
+    page = report or (out and out / "report.html")
+    say(f"Open {page}." if page else "Add --report FILE.html to see it.")
+    suggest("distill", "--from-run", "RUN", "--transfer", name, "--out", "model/")

@@ -1,6 +1,5 @@
 """Commands that fill the store and show what it holds."""
 
-import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,7 +21,7 @@ from cli.options import (
     chosen_models,
     open_store,
 )
-from cli.terminal import print_json, print_table, report_skipped, say
+from cli.terminal import print_json, print_table, report_skipped, say, suggest
 from embedstore.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,7 +62,7 @@ def embed(
     say(describe_counts(counts))
     if not dataset.complete:
         return say(f"'{dataset.name}' has {len(dataset):,} rows so far; the other shards add the rest.")
-    say(f"Next: embedstore discover {shlex.quote(dataset.name)} --out run/")
+    suggest("discover", dataset.name, "--out", "run/")
 
 
 @app.command("import", rich_help_panel=PANEL)
@@ -92,7 +91,7 @@ def import_(
     if as_json:
         return print_json(_about(dataset))
     say(f"Imported {len(dataset):,} rows into '{dataset.name}' as '{space}'.")
-    say(f"Next: embedstore discover {shlex.quote(dataset.name)} --out run/")
+    suggest("discover", dataset.name, "--out", "run/")
 
 
 @app.command(rich_help_panel=PANEL)

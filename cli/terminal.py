@@ -1,6 +1,7 @@
 """Printing results. Whatever came from the user is printed as text: no markup, no control codes."""
 
 import json
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,11 @@ MAX_NAMED_FAILURES = 20
 
 def say(text: str) -> None:
     print(_plain(text))
+
+
+def suggest(*words: object) -> None:
+    """A command's last line: the next one to try."""
+    say(f"Next: embedstore {shlex.join(map(str, words))}")
 
 
 def complain(text: str) -> None:

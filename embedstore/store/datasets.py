@@ -68,7 +68,7 @@ class Dataset:
     fingerprint: str = field(repr=False)  # of the keys and hashes, in order
     imports: dict[str, str] = field(repr=False)  # the checksum of each imported array, by space id
     files: dict[str, TableFile] = field(repr=False)  # `rows`, and `failures` if there are any
-    selected_from: str | None = None  # the dataset that a transfer set was drawn from; it has no `source`
+    selected_from: str | None = None  # the dataset that its rows were chosen from; it has no `source`
     counts: EmbedCounts | None = None
 
     def __len__(self) -> int:
@@ -123,10 +123,7 @@ class Dataset:
     def space(self, model: str | Space | None = None) -> Space:
         """One of `spaces`, by name or by value; without either, the first."""
         for space in self.spaces:
-            is_its_folder = (
-                str(model) == space.folder and not space.network.int8 and space.network.pooling == "default"
-            )
-            if model is None or model in (space, space.name) or is_its_folder:
+            if model is None or model in (space, space.name) or space.is_model_in(model):
                 return space
         held = ", ".join(space.name for space in self.spaces)
         name = model.name if isinstance(model, Space) else model

@@ -38,7 +38,11 @@ def name_for_source(layout: Layout, source: str, chosen: str | None, draft: Draf
         if (other := holder(check_name(chosen))) is None:
             return chosen
         if other.source is None:
-            held = "is a transfer set" if other.selected_from else "holds imported vectors"
+            held = (
+                f"was chosen from '{other.selected_from}'"
+                if other.selected_from
+                else "holds imported vectors"
+            )
             raise InputError(f"The dataset '{chosen}' {held}; choose another --name.")
         raise InputError(
             f"The dataset '{chosen}' holds the images of {other.source}; choose another --name, "

@@ -16,7 +16,7 @@ def check_selection_name(layout: Layout, name: str) -> Dataset | None:
     earlier = find_dataset(layout, check_name(name))
     if earlier is not None and earlier.selected_from is None:
         raise InputError(
-            f"There is a dataset '{name}' already, and it is no transfer set; choose another --name."
+            f"There is a dataset '{name}' already, which was not chosen from another; choose another --name."
         )
     return earlier
 

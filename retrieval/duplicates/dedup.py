@@ -1,18 +1,20 @@
 """Finding the copies within a dataset, or those that it shares with another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from embedstore import Dataset, InputError, Store
+from embedstore import Dataset, InputError, Space, Store
 from embedstore.arrays import Rows, unit_length
 from embedstore.io.files import user_path
 from embedstore.io.outputs import check_output_folder, output_folder
 from embedstore.io.tables import write_csv
 from embedstore.sources.rows import Failure
 from embedstore.store.keys import first_equal
+from embedstore.store.selections import check_selection_name, publish_selection
 from embedstore.store.store import Data, Model
 from retrieval.duplicates.groups import keepers
 from retrieval.duplicates.matching import BY_VECTORS, WORTH_A_LOOK, Matcher, Side
@@ -28,7 +30,7 @@ class Duplicates:
     """Each of `groups` is a list of keys, the one to keep first. For leaks, that is the other set's.
 
     `table` has a row for each copy: its `group`, its `key`, the key that it is a `copy_of`, their `score`,
-    and whether their bytes are `identical`.
+    and whether their bytes are `identical`. `kept` is the dataset of the other rows, if one was asked for.
     """
 
     groups: list[list[str]]
@@ -36,6 +38,7 @@ class Duplicates:
     images: int
     method: str
     skipped: list[Failure]
+    kept: Dataset | None = None
 
 
 def dedup(
@@ -45,24 +48,29 @@ def dedup(
     model: Model | None = None,
     threshold: float | None = None,
     vectors_only: bool = False,
+    name: str | None = None,
     out: str | Path | None = None,
     store: Store | None = None,
 ) -> Duplicates:
     """Finds exact and near copies in one space (default: the last). No image is changed or deleted.
 
     Pairs whose cosine is above `threshold` have their pixels compared, unless there are none or
-    `vectors_only` is set. `out` is a folder for a table and a report.
+    `vectors_only` is set. `name` is for a new dataset without the copies, and `out` a folder for a report.
     """
     store = store or Store()
     if threshold is not None and not 0 < threshold < 1:
         raise InputError(f"--threshold is a cosine between 0 and 1, not {threshold}.")
     if out is not None:
         check_output_folder(user_path(out), OUTPUT_KIND)
-    dataset = store.load(data, model)
-    dataset = store.load(dataset, dataset.spaces[-1])
+    if name is not None:
+        check_selection_name(store.layout, name)
+    whole = store.load(data, model)
+    dataset = store.load(whole, whole.spaces[-1])
     other = dataset if against is None else store.load(against, dataset.space())
     if against is not None and other.name == dataset.name:
         raise InputError("DATA and --against are the same dataset; leave out --against.")
+    if name in (dataset.name, other.name):
+        raise InputError(f"'{name}' is a dataset that is being compared; choose another --name.")
     by_pixels = not vectors_only and dataset.root is not None and other.root is not None
     matcher = Matcher(
         threshold or (WORTH_A_LOOK if by_pixels else BY_VECTORS), store.device, store.on_progress
@@ -101,7 +109,15 @@ def dedup(
         with output_folder(user_path(out), OUTPUT_KIND) as folder:
             write_csv(table, folder / "duplicates.csv")
             (folder / "report.html").write_text(sheet.html(), encoding="utf-8")
-    return Duplicates(list(groups.values()), table, len(dataset), method, skipped)
+    kept = None if name is None else _without(dataset, rows, name, whole.spaces)
+    return Duplicates(list(groups.values()), table, len(dataset), method, skipped, kept)
+
+
+def _without(dataset: Dataset, rows: np.ndarray, name: str, spaces: Sequence[Space]) -> Dataset:
+    if len(rows) == len(dataset):
+        raise InputError(f"Every image of '{dataset.name}' is a copy, so none is left for '{name}'.")
+    others = np.setdiff1d(np.arange(len(dataset)), rows)
+    return publish_selection(dataset, name, dataset.table.take(others), spaces)
 
 
 def _scored(vectors: Rows, rows: np.ndarray, theirs: Rows, originals: np.ndarray) -> Pairs:

@@ -74,6 +74,14 @@ def test_filters(cli, tiny_vit, conditions, expected):
     assert sorted(key[0] for key in keys(result)) == list(expected)
 
 
+def test_numbers_that_were_read_as_text_are_not_ordered_as_text(cli, tiny_vit):
+    rows = 'path,price\na.jpg,"1,200"\nb.jpg,900\n'
+    write_files("in", {"list.csv": rows, "a.jpg": picture(0), "b.jpg": picture(1)})
+    assert "does not suit" in cli.refused(
+        "search", "in/list.csv", "-m", tiny_vit, "--key", "a.jpg", "--where", "price>=1000"
+    )
+
+
 def test_images_are_copied_out_of_their_tars_as_a_source(cli, store, tiny_vit):
     write_img2dataset("gallery", "webdataset")
     cli.json(

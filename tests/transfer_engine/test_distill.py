@@ -81,7 +81,7 @@ def test_from_a_few_labels_to_a_model_that_runs_anywhere(cli, task, quick, forwa
     assert sure == pytest.approx(found["confidence"][0], abs=1e-4)
 
     shutil.copy("test/green/0.png", "image.jpg")
-    code = (ROOT / "docs/distillation.md").read_text().split("```python\n")[2].partition("```")[0]
+    code = (ROOT / "docs/bundles.md").read_text().split("```python\n")[1].partition("```")[0]
     code += "import sys; assert not {'torch', 'embedstore'} & set(sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "green\n"
 
