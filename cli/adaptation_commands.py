@@ -84,6 +84,9 @@ def tune(
     views: Annotated[
         int | None, Option(metavar="N", help="Cached views of each image that the head is first fitted to.")
     ] = None,
+    augment: Annotated[
+        bool, Option(help="Whether to crop and mirror the images. Text and digits suit neither.")
+    ] = True,
     epochs: Annotated[int | None, Option(metavar="N", help="Passes over the labels.")] = None,
     batch_size: StepSize = None,
     rate: Rate = None,
@@ -113,6 +116,7 @@ def tune(
         reduction=reduction,
         side=side,
         image_size=image_size,
+        augment=augment,
         views=views,
         epochs=epochs,
         batch_size=batch_size,

@@ -42,7 +42,7 @@ def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
         local = LocalModel.find(folder)
         tuned = TunedModel.read(folder) if local.library == "tuned" else None
         if tuned and tuned.tuning.method == "frozen" and tuned.base.network.pooling != PATCHES:
-            return _where_last_seen(tuned.base, layout)
+            return tuned.base
         identity = local.identity()
         space = _pinned(
             layout, identity, lambda: _tuned(tuned, identity) if tuned else _describe_local(local, identity)
@@ -66,6 +66,8 @@ def resolve_model(model: str | Path | Space, layout: Layout) -> Space:
 
 def patch_space(space: Space, near: tuple[int, int], layout: Layout) -> Space:
     """The model's feature map of a whole view, squashed to about this size if the model takes any."""
+    if space.network.layer != "last":
+        raise InputError(f"Patch features are those of the last layer; name {space.name} without @layer.")
     size, entry = space.network.preprocessing.size, catalogue().get(space.name.removesuffix(FAST_SUFFIX))
     if entry and entry.patch and space.folder is None:
         scale = max(1, math.sqrt(math.prod(size) / math.prod(near)))

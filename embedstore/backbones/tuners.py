@@ -104,7 +104,10 @@ def last_blocks(network: nn.Module, count: int) -> list[nn.Parameter]:
     if count > len(blocks):
         raise InputError(f"This model has {len(blocks)} blocks, so its last {count} cannot be trained.")
     parameters, first = list(network.parameters()), next(blocks[-count].parameters())
-    return parameters[[parameter is first for parameter in parameters].index(True) :]
+    following = parameters[[parameter is first for parameter in parameters].index(True) :]
+    # CLIP's projection is listed before its blocks, though it comes after them.
+    vit = Vit.inside(network)
+    return [*following, vit.module.proj] if vit and vit.is_clip and vit.module.proj is not None else following
 
 
 def timm_network(architecture: str, options: dict[str, Any], weights: Path | None) -> Any:

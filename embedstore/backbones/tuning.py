@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from safetensors import SafetensorError, safe_open
 
+from embedstore.errors import InputError
 from embedstore.io.records import changed, read_folder_record
 from embedstore.spaces import Space
 
@@ -42,7 +43,13 @@ class TunedModel:
         def parse(record: dict[str, Any]) -> "TunedModel":
             return cls(Space.from_json(record["base"]), Tuning(**record["tuning"]))
 
-        return read_folder_record(folder / RECORD, "tuned backbone", "tune", FORMAT_VERSION, parse)
+        model = read_folder_record(folder / RECORD, "tuned backbone", "tune", FORMAT_VERSION, parse)
+        if model.base.folder is not None and not Path(model.base.folder).is_dir():
+            raise InputError(
+                f"{folder} was tuned on {model.base.folder}, which is gone; "
+                f"write where that is now as the `folder` in {folder / RECORD}."
+            )
+        return model
 
     def write(self, folder: Path) -> None:
         record = {

@@ -92,6 +92,15 @@ def test_proxymix_on_pixels_leaves_the_classifier_and_the_store_alone(
     assert len(store.spaces_of(["source", "adapted"])) == 2
 
 
+def test_the_headline_is_always_of_the_new_domain(cli, dim, source):
+    source("linear")
+    result = cli.json(
+        "adapt", "source", "--unlabelled", "dim-photos", "--test-labelled", "test", "--out", "adapted"
+    )
+    assert result["scored_images"] == 36 and list(result["distributions"]) == ["labelled"]
+    assert result["trained_parameters"] == 48 * 48 + 48
+
+
 def test_the_names_of_the_unlabelled_folders_steer_nothing(cli, dim, source):
     source("linear")
     for old, new in (("blue", "a"), ("green", "b"), ("red", "c")):
@@ -150,7 +159,7 @@ def test_semi_supervised_methods_score_three_distributions(cli, dim, source, tin
         ("--method ssfa --labelled labelled --test labelled", "is a test image too"),
         ("--proxies 13", "there are only 36"),
         ("--on pixels --views 2", "--views goes with --on features"),
-        ("--out source", "the source is kept"),
+        ("--out source", "would be lost"),
     ],
 )
 def test_a_fault_is_named(cli, source, paint, options, cause):
@@ -183,6 +192,9 @@ def test_a_pretrained_folder_is_a_model(cli, photos, store, share):
     assert not store.datasets() and result["settings"]["contrastive"] == share
     assert ("What it fills in" in Path("backbone/report.html").read_text()) == (share < 1)
     assert store.embed("photos", "backbone").vectors().shape == (36, 192)
+    assert "would be lost" in cli.refused(
+        "pretrain", "photos", "--student", "backbone", "--pretrained", "--out", "backbone"
+    )
 
 
 def test_distillation_has_a_self_supervised_baseline(cli, task, quick, store):

@@ -10,6 +10,7 @@ from embedstore.backbones.networks import load_network
 from embedstore.backbones.tuners import make_tunable
 from embedstore.backbones.tuning import TunedModel, Tuning
 from embedstore.backbones.vits import Vit
+from transfer_engine.adaptation.ssfa import Ssfa
 from transfer_engine.networks.blueprint import TunedBlueprint
 from transfer_engine.networks.tuned import TunedNetwork, new_head
 from transfer_engine.training.loop import Learner
@@ -112,3 +113,16 @@ def test_frozen_batch_statistics_stay(store, tiny_resnet):
     moved, names = after_steps(space, Tuning("partial", blocks=1), 2)
     assert moved == names and all(name.startswith("layer4.") for name in names)
     assert "bn1.running_mean" in after_steps(space, Tuning("full"), 1)[0]
+
+
+def test_clip_s_projection_follows_its_last_block(store, tiny_clip):
+    names = trained(tuned(store.spaces_of([tiny_clip])[0], "partial", blocks=1))
+    assert {name.partition(".")[0] for name in names} == {"transformer", "ln_post", "proj"}
+
+
+def test_ssfa_adapts_the_early_blocks_of_a_side_network(store, tiny_vit):
+    model = TunedModel(store.spaces_of([tiny_vit])[0], Tuning("side", side="test_resnet"))
+    plan = TunedBlueprint(model, "classification", 2)
+    views = 255 * torch.rand(2, 4, 32, 32, 3)
+    adapted = Ssfa(TunedNetwork(plan, new_head(plan)), 10, "rotation").adapted_encoder(*views)
+    assert {name.split(".")[2] for name in adapted} == {"conv1", "bn1", "layer1", "layer2", "layer3"}

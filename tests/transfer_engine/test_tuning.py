@@ -37,7 +37,8 @@ def pixels_of(dataset, recipe):
         ("tiny_clip", "bias"),
         ("tiny_clip", "partial"),
         ("tiny_vit", "full"),
-        ("tiny_resnet", "bias"),
+        ("tiny_resnet", "bias --no-augment"),
+        ("tiny_resnet", "side --side {tiny_vit} --image-size 48"),
         ("tiny_resnet", "partial --blocks 2"),
         ("tiny_resnet", "full --image-size 48"),
         ("tiny_resnet", "side --side {tiny_resnet}"),
@@ -47,7 +48,7 @@ def test_a_tuned_folder_is_a_model_that_embeds_as_it_was_trained(
     cli, task, store, request, tiny_resnet, model, options
 ):
     base = request.getfixturevalue(model)
-    options = options.format(tiny_resnet=tiny_resnet).split()
+    options = options.format(tiny_resnet=tiny_resnet, tiny_vit=request.getfixturevalue("tiny_vit")).split()
     result = cli.json(
         *DATA, "--model", base, "--method", *options, "--epochs", 30, "--rate", 0.003, "--out", "tuned"
     )
@@ -107,6 +108,8 @@ def test_a_tuned_model_teaches_is_diagnosed_and_can_be_exported(cli, task, store
     assert store.embed("test", "moved@layer=1,pool=mean").vectors().shape == (12, 48)
     [answer] = Predictor(Bundle.open("moved"))([(Path("test/red/0.png").read_bytes, WHOLE_IMAGE)])
     assert student["classes"][answer.label] == "red"
+    distill = "distill", "--labelled", "labelled", "--transfer", "photos", "--out", "moved"
+    assert "would be lost" in cli.refused(*distill, "--model", "moved@pool=mean")
     assert "tuned already" in cli.refused(*DATA, "--model", "moved", "--out", "again")
 
 
@@ -159,6 +162,7 @@ def test_masks_train_a_segmentation_head(cli, scenes, store, request, tiny_resne
         ("--method bias --prompts 5", "--prompts goes with --method vpt-shallow or vpt-deep"),
         ("--method adapter --pool prompts", "--pool prompts goes with"),
         ("--placement add --prompts 5", "leave out --prompts"),
+        ("--method auto --rate 0.1", "leave out --rate"),
         ("--prompt-depth 3", "has 2 blocks"),
         ("--method partial --blocks 3", "has 2 blocks"),
         ("--image-size 64", "cannot take images of 64 pixels"),
@@ -172,6 +176,16 @@ def test_a_fault_is_named_before_anything_is_embedded(
         *DATA, "--model", tiny_vit, *options.format(tiny_resnet=tiny_resnet).split(), "--out", "tuned"
     )
     assert not forward_passes and not Path("tuned").exists()
+
+
+def test_a_base_that_has_moved_is_named_with_its_cure(cli, task, tiny_vit):
+    shutil.copytree(tiny_vit, "base")
+    cli.json(*DATA, "--model", "base", "--epochs", 1, "--out", "tuned")
+    shutil.move("base", "elsewhere")
+    assert "backbone.json" in cli.refused("predict", "tuned", "photos", "--out", "labels.csv")
+    record = Path("tuned/backbone.json")
+    record.write_text(record.read_text().replace(f"{Path.cwd()}/base", f"{Path.cwd()}/elsewhere"))
+    assert cli.json("predict", "tuned", "photos", "--out", "labels.csv")["images"] == 36
 
 
 def test_a_damaged_or_newer_folder_is_refused(cli, task, tiny_vit):

@@ -60,21 +60,17 @@ class Inputs:
             labelled = classified(data.load(sources.labelled), table, classes, "the model")
             for test in tests.values():
                 labelled = data.without_leaks(labelled, "labelled set", test)
-        if tests:
-            scored, seen = next(iter(tests.values())), ItemSet(unlabelled.items())
-            if count := sum(int(seen.contains(test.items()).sum()) for test in tests.values()):
-                data.notes.append(f"It was adapted to {count:,} of the test images, without their labels.")
-            return cls(unlabelled, labelled, tests, scored, "test images")
-        if scored_by_folders := _by_their_folders(unlabelled, labelled, classes):
+        seen = ItemSet(unlabelled.items())
+        if count := sum(int(seen.contains(test.items()).sum()) for test in tests.values()):
+            data.notes.append(f"It was adapted to {count:,} of the test images, without their labels.")
+        if "unlabelled" in tests:
+            return cls(unlabelled, labelled, tests, tests["unlabelled"], "test images")
+        if scored := _by_their_folders(unlabelled, labelled, classes):
             return cls(
-                unlabelled,
-                labelled,
-                {},
-                scored_by_folders,
-                "of the unlabelled images, by the labels that training never read",
+                unlabelled, labelled, tests, scored, "unlabelled images, by labels that training never read"
             )
-        data.notes.append("There are no labels to measure accuracy with; give --test for that.")
-        return cls(unlabelled, labelled, {}, unlabelled.sample(SHOWN_IMAGES), "of the unlabelled images")
+        data.notes.append("There are no labels to measure accuracy in the new domain; give --test for that.")
+        return cls(unlabelled, labelled, tests, unlabelled.sample(SHOWN_IMAGES), "unlabelled images")
 
 
 def _by_their_folders(unlabelled: Examples, labelled: Examples | None, classes: list[str]) -> Examples | None:

@@ -10,7 +10,7 @@ from torch import nn
 from torch.func import functional_call
 
 from embedstore import InputError
-from embedstore.backbones.tuners import blocks_of, last_blocks
+from embedstore.backbones.tuners import SideTuned, blocks_of, last_blocks
 from transfer_engine.examples.augmentations import strong, turned, weak
 from transfer_engine.networks.network import Network
 from transfer_engine.training.objectives import Objective, label_loss
@@ -157,9 +157,10 @@ class _Auxiliary(nn.Module):
 def _encoder(network: Network) -> dict[str, nn.Parameter]:
     """If none of the early blocks is trained, it is the whole body."""
     body = dict(network.body.named_parameters("body"))
-    count = math.ceil(len(blocks_of(network.body)) / 4)
-    late = set(last_blocks(network.body, count)) if count else set()
-    early = {name: parameter for name, parameter in body.items() if parameter not in late}
+    trunk = network.body.side if isinstance(network.body, SideTuned) else network.body
+    count = math.ceil(len(blocks_of(trunk)) / 4)
+    first = set(trunk.parameters()) - set(last_blocks(trunk, count) if count else ())
+    early = {name: parameter for name, parameter in body.items() if parameter in first}
     return early if any(parameter.requires_grad for parameter in early.values()) else body
 
 

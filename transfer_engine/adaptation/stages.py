@@ -1,6 +1,7 @@
 """The batches of each method of adaptation."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -64,7 +65,8 @@ def semi_supervised_stage(
     recipe: AdaptRecipe,
     schedule: Schedule,
     trainer: Trainer,
-) -> Stage:
+) -> tuple[Stage, Network]:
+    """With the moving average of the network, which is the one to keep."""
     labels, steps = class_numbers(labelled), schedule.steps(len(unlabelled))
     known, unknown = (
         whole_images(e, network.blueprint.preprocessing, trainer.on_progress) for e in (labelled, unlabelled)
@@ -80,7 +82,9 @@ def semi_supervised_stage(
             objective: FixMatch = Ssfa(network, steps, recipe.task or "rotation", threshold)
         else:
             objective = FixMatch(network, steps, threshold)
-    return Stage("Adapting", objective, len(unlabelled), batch, schedule)
+    return Stage("Adapting", objective, len(unlabelled), batch, schedule), cast(
+        Network, objective.average.module
+    )
 
 
 @torch.no_grad()

@@ -40,7 +40,7 @@ def bundle_routes(service: Service, folders: Mapping[str, Path]) -> APIRouter:
     """The bundles are loaded now, and stay as they are until a restart."""
     router = APIRouter(prefix="/v1/bundles", tags=["bundles"])
     bundles = {name: Bundle.open(folder) for name, folder in folders.items()}
-    predictors = {name: Predictor(bundle) for name, bundle in bundles.items()}
+    predictors = {name: Predictor(bundle, service.store.device) for name, bundle in bundles.items()}
     cores = asyncio.Semaphore(usable_cores())
 
     @router.get("")

@@ -72,7 +72,7 @@ def write_bundle(outcome: Outcome, out: Path, trainer: Trainer) -> Bundle:
         "compared_with": outcome.rival,
         "scored_on": outcome.scored_on,
         "scored_images": len(exam.examples),
-        **_parameter_counts(outcome),
+        **_parameter_counts(outcome.network),
         **outcome.figures,
     }
     with output_folder(out, files.OUTPUT_KIND) as folder:
@@ -101,12 +101,14 @@ def write_bundle(outcome: Outcome, out: Path, trainer: Trainer) -> Bundle:
     return bundle
 
 
-def _parameter_counts(outcome: Outcome) -> dict[str, int]:
+def trained_parameters(network: Network | Head) -> int:
+    return sum(parameter.numel() for parameter in network.parameters() if parameter.requires_grad)
+
+
+def _parameter_counts(network: Network | Head) -> dict[str, int]:
     """Without the backbone at hand, `parameters` is not known."""
-    network, saved = outcome.network, outcome.network.state_dict()
-    sizes = {name: parameter.numel() for name, parameter in network.named_parameters()}
-    counts = {} if isinstance(network, Head) else {"parameters": sum(sizes.values())}
-    return counts | {"trained_parameters": sum(size for name, size in sizes.items() if name in saved)}
+    counts = {} if isinstance(network, Head) else {"parameters": sum(p.numel() for p in network.parameters())}
+    return counts | {"trained_parameters": trained_parameters(network)}
 
 
 def _export(outcome: Outcome, file: Path) -> dict[str, float]:

@@ -10,7 +10,7 @@ import numpy as np
 from embedstore import Store
 from embedstore.io.files import user_path
 from embedstore.io.outputs import check_output_folder
-from embedstore.store.store import Data, Model
+from embedstore.store.store import Data, Model, as_list
 from transfer_engine.bundles.bundle import ONNX, OUTPUT_KIND, Bundle
 from transfer_engine.bundles.exporting import export_onnx
 from transfer_engine.bundles.writing import Outcome, write_bundle
@@ -23,6 +23,7 @@ from transfer_engine.examples.examples import Examples
 from transfer_engine.examples.gathering import DEFAULT_VOID
 from transfer_engine.examples.sizes import input_size
 from transfer_engine.networks.students import StartingPoint
+from transfer_engine.training.settings import refuse_to_replace
 from transfer_engine.training.team import Team, joined
 from turtle_engine import Run
 
@@ -69,6 +70,7 @@ def distill(
     recipe, folder = recipe or Recipe(), user_path(out)
     sources.check(recipe)
     check_output_folder(folder, OUTPUT_KIND)
+    refuse_to_replace(folder, [*as_list(models), recipe.student])
     store = store or Store()
     with joined(store.device) as team:
         job = team.leader_first(lambda: prepare(sources, recipe, folder, store, team))
@@ -84,6 +86,7 @@ def prepare(sources: Sources, recipe: Recipe, out: Path, store: Store, team: Tea
     budget = BUDGETS[sources.task, team.device.type == "cpu"]
     start = StartingPoint.named(recipe.student or DEFAULT_STUDENT, recipe.is_pretrained, store)
     inputs = Inputs.gather(sources, recipe, budget.transfer_size, store)
+    refuse_to_replace(out, inputs.spaces)  # a run or a dataset may have chosen them
     size = input_size(_trained_on(inputs), inputs.task, recipe.image_size, budget.longest_side)
     counts = len(inputs.labelled or ()), len(inputs.transfer or ())
     return Job(

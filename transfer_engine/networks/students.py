@@ -87,7 +87,13 @@ class StartingPoint:
     identity: str | None = None
 
     @classmethod
-    def named(cls, name: str, pretrained: bool, store: Store) -> Self:
+    def named(
+        cls,
+        name: str,
+        pretrained: bool,
+        store: Store,
+        cure: str = "With --no-pretrained the student needs no weights.",
+    ) -> Self:
         """`name` is timm's, perhaps with the tag of its weights, or a folder in which timm saved a model."""
         name = name.removeprefix("timm:")
         if timm.is_model(name) and ":" not in name:
@@ -97,14 +103,14 @@ class StartingPoint:
         else:
             close = difflib.get_close_matches(name, timm.list_models(), 1)
             hint = f"did you mean '{close[0]}'?" if close else "timm.list_models() lists the names."
-            raise InputError(f"The student '{name}' is neither a timm model nor a folder; {hint}")
+            raise InputError(f"'{name}' is neither a timm model nor a folder; {hint}")
         if not pretrained:
             return start
         try:
             space = store.spaces_of([model])[0]
             weights, recipe = weights_file(space), space.network.preprocessing
         except InputError as error:
-            raise InputError(f"{error} With --no-pretrained the student needs no weights.") from error
+            raise InputError(f"{error} {cure}") from error
         architecture = start.architecture if space.folder else space.network.architecture
         return cls(architecture, start.options, recipe.mean, recipe.std, weights, space.network.weights)
 
@@ -117,10 +123,13 @@ class StartingPoint:
             config = json.loads(local.config.read_bytes())
             return cls(config["architecture"], config.get("model_args", {}))
 
+    def sized(self, size: tuple[int, int]) -> Self:
+        record = timm.get_pretrained_cfg(self.architecture)
+        is_fixed = record is not None and record.fixed_input_size
+        return replace(self, options=self.options | {"img_size": list(size)}) if is_fixed else self
+
     def student(self, task: Task, classes: int, size: tuple[int, int], fit: Fit = "cover") -> Student:
-        options, record = dict(self.options), timm.get_pretrained_cfg(self.architecture)
-        if record and record.fixed_input_size:
-            options["img_size"] = list(size)
+        options = self.sized(size).options
         blueprint = Blueprint(self.architecture, task, classes, size, fit, self.mean, self.std, options)
         if task == "segmentation":
             with suppress(InputError):  # only some networks can trade their last stride for dilation

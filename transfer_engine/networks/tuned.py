@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from embedstore.backbones.networks import load_network
+from embedstore.backbones.networks import load_network, loading_errors
 from embedstore.backbones.tuners import SideTuned, make_tunable, trained_state
 from embedstore.backbones.tuning import BODY
 from transfer_engine.networks.blueprint import TunedBlueprint
@@ -33,7 +33,8 @@ class TunedNetwork(Network):
     def __init__(self, blueprint: TunedBlueprint, head: Head, side_weights: Path | None = None) -> None:
         super().__init__(blueprint)
         model = blueprint.model
-        self.body, self.head = make_tunable(load_network(model.base), model, side_weights), head
+        with loading_errors(model.tuning.side or model.base.name):
+            self.body, self.head = make_tunable(load_network(model.base), model, side_weights), head
         self._frozen = self.body.state_dict().keys() - trained_state(self.body, model)
         self.eval()
 

@@ -22,7 +22,7 @@ from transfer_engine.pretraining.hybrid import CONTRASTIVE_SHARE, Hybrid
 from transfer_engine.pretraining.report import render_report
 from transfer_engine.training.checkpoints import Checkpoints, for_saving
 from transfer_engine.training.loop import Trainer, seeded
-from transfer_engine.training.settings import IMAGE_SIZES, Settings, share_of
+from transfer_engine.training.settings import IMAGE_SIZES, Settings, refuse_to_replace, share_of
 from transfer_engine.training.stages import Schedule, Stage
 from transfer_engine.training.team import joined
 
@@ -79,6 +79,7 @@ def pretrain(
     """Trains a timm network without labels, into the folder `out`. After a kill, the same call goes on."""
     recipe, folder, store = recipe or PretrainRecipe(), user_path(out), store or Store()
     check_output_folder(folder, OUTPUT_KIND)
+    refuse_to_replace(folder, [recipe.student])
     with joined(store.device) as team, gathering_pixels(store := team.own_store(store)) as gathering:
         longest, batch, shown = BUDGETS[team.device.type == "cpu"]
         start = StartingPoint.named(recipe.student or DEFAULT_NETWORK, recipe.pretrained, store)

@@ -1,10 +1,13 @@
 """What the user may choose of any training, and the arithmetic that fills in the rest."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
-from embedstore import InputError
+from embedstore import InputError, Space
+from embedstore.io.files import user_path
 
 IMAGE_SIZES = (32, 2048)
 VIEWS = (1, 1000)
@@ -50,6 +53,17 @@ class Settings:
                 f"from {2 * processes}."
             )
         return batch
+
+
+def refuse_to_replace(out: Path, models: Iterable[object]) -> None:
+    """`models` are those that training starts from, as names, folders or spaces."""
+    for model in models:
+        name = str((model.folder if isinstance(model, Space) else model) or "")
+        folders = (user_path(path) for path in (name, re.sub(r"(@(fast|[a-z]+=[^@/]*))+$", "", name)) if path)
+        if any(folder.is_dir() and folder.resolve() == out.resolve() for folder in folders):
+            raise InputError(
+                f"{out} is a model that this starts from, and would be lost; choose another --out."
+            )
 
 
 def share_of(total: float, images: int, least: int, most: int) -> int:

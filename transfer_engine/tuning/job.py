@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
-from embedstore import Space, Store
+from embedstore import Space, Store, View
 from embedstore.backbones.tuning import TunedModel
 from embedstore.views import WHOLE_IMAGE
 from transfer_engine.examples.examples import Examples
@@ -71,7 +71,7 @@ class Job:
                 self.side.weights if self.side else None,
             )
         labelled, progress, schedule = self.labelled, self.store.on_progress, self.schedule(method)
-        views = training_views(min(schedule.epochs, MOST_VIEWS))
+        views = self._views(min(schedule.epochs, MOST_VIEWS))
         feeds = [
             pixel_feed(labelled, views, network.blueprint.preprocessing, progress),
             truth_feed(labelled, views, network.blueprint.size, progress),
@@ -124,7 +124,7 @@ class Job:
         views = self.recipe.views or (
             share_of(400, len(self.labelled), 1, 8) if self.task == "segmentation" else 1
         )
-        return Need(self.labelled, [self.space], training_views(views))
+        return Need(self.labelled, [self.space], self._views(views))
 
     @cached_property
     def frozen_head(self) -> Head:
@@ -137,6 +137,9 @@ class Job:
     @property
     def _budget(self) -> tuple[int, int]:
         return BUDGETS[self.task, self.trainer.team.device.type == "cpu"]
+
+    def _views(self, count: int) -> list[View]:
+        return training_views(count if self.recipe.augment else 1)
 
     def _mlp(self) -> Head:
         self._train_head(self._title("mlp"), head := self._new_head("mlp"), self.schedule("mlp"))

@@ -44,6 +44,7 @@ class TuneRecipe(Settings):
 
     `prompts` are so many for each of the first `prompt_depth` blocks. `blocks` are those of `partial`,
     `layers` those of `mlp`, and `views` those of each image that are cached for the head.
+    Unless `augment` is False, images are cropped and mirrored.
     """
 
     RANGES = Settings.RANGES | {
@@ -67,6 +68,7 @@ class TuneRecipe(Settings):
     side: str | None = None
     image_size: int | None = None
     views: int | None = None
+    augment: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,6 +76,10 @@ class TuneRecipe(Settings):
             self.check_choice(name, choices)
         if self.method is not None:
             self.check_options(self.method)
+        if not self.augment and (self.views or 1) > 1:
+            raise InputError("--no-augment shows only whole images; leave out --views.")
+        if self.method == "auto" and self.rate is not None:
+            raise InputError("No one rate suits every method; leave out --rate, or name a --method.")
         if self.placement == "add" and self.prompts is not None:
             raise InputError("--placement add gives each patch one prompt; leave out --prompts.")
         if self.pool in ("prompts", "all") and (self.placement == "add" or self.prompts == 0):

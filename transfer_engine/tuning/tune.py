@@ -4,6 +4,8 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from embedstore import InputError, Space, Store
 from embedstore.backbones.catalogue import preset_models
 from embedstore.backbones.names import patch_space
@@ -16,6 +18,8 @@ from embedstore.store.store import Data, Model
 from embedstore.views import WHOLE_IMAGE
 from transfer_engine.bundles.bundle import OUTPUT_KIND, Bundle
 from transfer_engine.bundles.writing import Outcome, write_bundle
+from transfer_engine.examples.classes import Classes, class_numbers
+from transfer_engine.examples.examples import Examples
 from transfer_engine.examples.gathering import (
     DEFAULT_VOID,
     NO_ACCURACY,
@@ -25,11 +29,13 @@ from transfer_engine.examples.gathering import (
     described,
 )
 from transfer_engine.examples.sizes import input_size
+from transfer_engine.examples.splits import leaked
 from transfer_engine.networks.blueprint import Task
 from transfer_engine.networks.students import StartingPoint
 from transfer_engine.training.checkpoints import Checkpoints
 from transfer_engine.training.frozen import Need
 from transfer_engine.training.loop import Trainer
+from transfer_engine.training.settings import refuse_to_replace
 from transfer_engine.training.team import joined
 from transfer_engine.tuning.job import Job
 from transfer_engine.tuning.recipe import DEFAULT_SIDE, FOR_VITS, METHODS, TuneRecipe
@@ -60,14 +66,15 @@ def tune(
     recipe, folder, store, task = recipe or TuneRecipe(), user_path(out), store or Store(), labelling.task
     labelling.check_labels()
     check_output_folder(folder, OUTPUT_KIND)
+    refuse_to_replace(folder, [model, recipe.side])
     with joined(store.device) as team:
         store = team.own_store(store)
         pooled = _pooled_space(model, task, recipe, store)
         is_vit = takes_prompts(outline_of(pooled))
         methods = _methods(recipe, task, is_vit)
-        side = StartingPoint.named(recipe.side or DEFAULT_SIDE, True, store) if "side" in methods else None
         for method in set(methods) - {"side"}:  # what the model cannot do is said before anything is embedded
             make_tunable(outline_of(pooled), TunedModel(pooled, recipe.tuning(method)))
+        side = _side_network(recipe, store) if "side" in methods else None
 
         data = Gathering(store, pooled)
         team.leader_first(lambda: data.split(labelling))
@@ -78,6 +85,8 @@ def tune(
                 data.labelled, task, recipe.image_size, LONGEST_MASK_SIDE[team.device.type == "cpu"]
             )
             space = patch_space(pooled, size, store.layout)
+        if side is not None:
+            side = side.sized(space.network.preprocessing.size)
         record = {"data": described(labelled=data.labelled, scored=data.scored), "settings": asdict(recipe)}
         checkpoints = Checkpoints.of(
             folder, record, space=space.id, side=side and side.identity, team=[team.device.type, team.size]
@@ -88,9 +97,13 @@ def tune(
         for need in (job.need, Need(shown, [space], [WHOLE_IMAGE])):
             need.fill(store, team)
 
-        trials = _try_each(job, methods) if len(methods) > 1 else {}
+        trials = _try_each(job, methods, data) if len(methods) > 1 else {}
         method = max(methods, key=lambda method: trials.get(method, 0))
         network, names = job.train(method), data.labelled.truth.names
+        if methods == ["linear"] and (recipe.epochs or recipe.rate):
+            data.notes.append(
+                "The method 'linear' fits its head in a way of its own, without --epochs or --rate."
+            )
         plan = None if method == "linear" else asdict(job.schedule(method))
         outcome = Outcome(
             blueprint=job.blueprint(method),
@@ -137,6 +150,12 @@ def _pooled_space(model: Model | None, task: Task, recipe: TuneRecipe, store: St
     return space
 
 
+def _side_network(recipe: TuneRecipe, store: Store) -> StartingPoint:
+    return StartingPoint.named(
+        recipe.side or DEFAULT_SIDE, True, store, "Name another --side, or another --method."
+    )
+
+
 def _methods(recipe: TuneRecipe, task: Task, is_vit: bool) -> list[str]:
     """`auto` leaves out the weaker prompts, and side-tuning unless a network is named for it."""
     if recipe.method == "auto":
@@ -149,7 +168,7 @@ def _methods(recipe: TuneRecipe, task: Task, is_vit: bool) -> list[str]:
     return [method]
 
 
-def _try_each(job: Job, methods: list[str]) -> dict[str, float]:
+def _try_each(job: Job, methods: list[str], data: Gathering) -> dict[str, float]:
     """Each method's score on a fifth of the labels, when trained on the rest. Test images play no part."""
     chosen = a_fifth_of(job.labelled)
     if chosen.sum() < LEAST_VALIDATED[job.task]:
@@ -157,9 +176,13 @@ def _try_each(job: Job, methods: list[str]) -> dict[str, float]:
             f"--method auto needs {LEAST_VALIDATED[job.task]} labels to spare, a fifth of each class, "
             f"and these give {chosen.sum()}; label more, or name a method."
         )
+    rest = job.labelled[~chosen]
+    copies = job.trainer.team.from_leader(
+        lambda: leaked(rest, job.labelled[chosen], data.spaces[-1], job.store)
+    )
     trial = replace(
         job,
-        labelled=job.labelled[~chosen],
+        labelled=_each_class_kept(rest, copies),
         recipe=replace(job.recipe, views=len(job.need.views)),
         trial=True,
         histories=[],
@@ -169,3 +192,9 @@ def _try_each(job: Job, methods: list[str]) -> dict[str, float]:
         exam = trial.exam(trial.train(method), job.labelled[chosen])
         scores[method] = job.trainer.team.from_leader(partial(exam.validation, job.task))[figure]
     return scores
+
+
+def _each_class_kept(examples: Examples, copies: np.ndarray) -> Examples:
+    """Without the copies, but for those of a class that has nothing else."""
+    groups = class_numbers(examples) if isinstance(examples.truth, Classes) else np.zeros(len(examples))
+    return examples[~copies | ~np.isin(groups, groups[~copies])]
