@@ -113,7 +113,7 @@ _FEATURES = [
         f"discover rows -k {CLASSES} --out run",
         needs=("rows",),
         http=lambda _, port: lambda: run_job(port),
-        peer=("KMeans, 10 restarts", peers.discover),
+        peer=("FAISS k-means, 10 restarts", peers.discover),
     ),
     Feature(
         "predict",

@@ -65,7 +65,11 @@ def export(inputs):
 
 
 def discover(inputs):
-    labels = KMeans(CLASSES, n_init=10, random_state=0).fit_predict(both_spaces(inputs))
+    """FAISS trains on a sample, as the solver does, which makes it far quicker than scikit-learn."""
+    rows = both_spaces(inputs)
+    kmeans = faiss.Kmeans(rows.shape[1], CLASSES, nredo=10, min_points_per_centroid=1)
+    kmeans.train(rows)
+    labels = kmeans.assign(rows)[1]
     pq.write_table(pa.table({"cluster": labels}), "labels.parquet")
 
 
