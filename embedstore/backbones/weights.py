@@ -44,7 +44,9 @@ class HubFile:
         try:
             # One request tells that the hub is out of reach, where a download would retry for over a minute.
             if not isinstance(huggingface_hub.try_to_load_from_cache(*file, revision=self.revision), str):
-                huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(*file, revision=self.revision))
+                huggingface_hub.get_hf_file_metadata(
+                    huggingface_hub.hf_hub_url(*file, revision=self.revision)
+                )
             return Path(huggingface_hub.hf_hub_download(*file, revision=self.revision))
         except Exception as error:  # the hub's client passes on those of several HTTP libraries
             cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -23,6 +23,7 @@ PROXYMIX_BATCH, PROXYMIX_EPOCHS, PROXYMIX_RATE = 32, 30, 1e-3
 SCRATCH_RATE, PRETRAINED_RATE = 0.03, 0.003
 # The pixels of unlabelled images that are shown in all, by whether the device is a CPU.
 SHOWN_PIXELS = {True: 1.5e8, False: 5e10}
+PROXYMIX_LEAST_SHOWN = 24_000  # as in the published Office-31 runs; its gains come late
 MOST_FEATURE_ROWS = 200_000
 
 
@@ -63,6 +64,7 @@ class AdaptRecipe(Settings):
         """`pixels` are those of an image, or None on features."""
         shown = MOST_FEATURE_ROWS if pixels is None else SHOWN_PIXELS[is_cpu] / pixels
         if self.method == "proxymix":
+            shown = max(shown, PROXYMIX_LEAST_SHOWN)
             epochs = self.epochs or share_of(shown, images, 1 if images > 10**4 else 5, PROXYMIX_EPOCHS)
             return SgdSchedule(epochs, self.batch_for(PROXYMIX_BATCH, processes), self.rate or PROXYMIX_RATE)
         return SgdSchedule(

@@ -27,7 +27,6 @@ from transfer_engine.training.team import Team
 CHECKPOINT_SECONDS = 30.0
 STEPS_PER_REPORT = 10  # reading the loss makes a GPU wait
 VALIDATIONS = 10
-MAX_GRADIENT_NORM = 5.0
 MAX_LOADERS = 16
 
 
@@ -102,7 +101,7 @@ class Learner:
     def __init__(self, objective: Objective, schedule: Schedule, team: Team) -> None:
         self._team, self._objective = team, objective.to(team.device).train()
         objective.to(memory_format=torch.channels_last)
-        self._dtype = training_dtype(objective, team.device)
+        self._dtype, self._max_norm = training_dtype(objective, team.device), schedule.MAX_GRADIENT_NORM
         self._scaler = torch.amp.GradScaler(team.device.type, enabled=self._dtype == torch.float16)
         self._trained = [parameter for parameter in objective.parameters() if parameter.requires_grad]
         factors, kinds = objective.rate_factors(), defaultdict(list)
@@ -136,7 +135,7 @@ class Learner:
         except torch.OutOfMemoryError:
             raise EmbedstoreError(f"A batch does not fit in {device}; give a smaller --batch-size.") from None
         self._scaler.unscale_(self._optimiser)
-        nn.utils.clip_grad_norm_(self._trained, MAX_GRADIENT_NORM, foreach=True)
+        nn.utils.clip_grad_norm_(self._trained, self._max_norm, foreach=True)
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._optimiser.zero_grad()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ CURVE_POINTS = 200
 @dataclass(frozen=True)
 class Schedule:
     """AdamW, with a linear warm-up and a cosine decay. `batch_size` is that of the whole team."""
+
+    MAX_GRADIENT_NORM: ClassVar[float] = 5.0
 
     epochs: int
     batch_size: int
@@ -38,6 +40,8 @@ class Schedule:
 @dataclass(frozen=True)
 class SgdSchedule(Schedule):
     """SGD with Nesterov momentum and no warm-up, decaying as in ProxyMix or as in FixMatch."""
+
+    MAX_GRADIENT_NORM = 50.0  # a limit that usual gradients reach would lower the rate of SGD
 
     weight_decay: float = 1e-3
     decay: Literal["inverse", "cosine"] = "inverse"

@@ -35,7 +35,7 @@ READ_BY = {
 DEFAULT_SIDE = "mobilenetv3_small_100"
 HEAD_RATE = 1e-3
 RATES = {"vpt-shallow": 1e-2, "vpt-deep": 1e-2, "partial": 1e-4, "full": 2e-5}  # any other's is the head's
-CONVOLUTIONAL_RATE = 2e-4  # of `partial` and `full`
+CONVOLUTIONAL_FULL_RATE = 5e-5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,5 +111,6 @@ class TuneRecipe(Settings):
         return Tuning(**fields)
 
     def rate_for(self, method: str, is_vit: bool) -> float:
-        is_convolutional = method in ("partial", "full") and not is_vit
-        return self.rate or (CONVOLUTIONAL_RATE if is_convolutional else RATES.get(method, HEAD_RATE))
+        if (method, is_vit) == ("full", False):
+            return self.rate or CONVOLUTIONAL_FULL_RATE
+        return self.rate or RATES.get(method, HEAD_RATE)
