@@ -32,12 +32,14 @@ def assert_same_hits(first, second):
     )
 
 
-def test_a_text_search_needs_none_and_discovery_only_torch(cli, store, photos, tiny_clip):
+def test_a_text_search_needs_no_torch_and_discovery_no_backbone(cli, store, photos, tiny_clip):
+    for file in list(photos.rglob("*.png")):  # folder names would be scored, by scikit-learn
+        file.rename(photos / file.name)
     store.embed(photos, tiny_clip, name="shots")
     found, imported = in_a_new_process(*(search := ("search", "shots", "--text", "a red wall")))
-    assert imported == []
+    assert imported == ["zarr"]  # which writes the new text's vector
     assert_same_hits(found, cli.json(*search))
-    assert in_a_new_process("discover", "shots", "-k", "3", "--out", "run")[1] == ["torch"]
+    assert in_a_new_process("discover", "shots", "-k", "3", "--out", "run")[1] == ["torch", "zarr"]
     assert in_a_new_process("predict", "run", "shots", "--out", "labels.csv")[1] == ["torch"]
 
 

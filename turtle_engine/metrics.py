@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
-from scipy.special import entr
+from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+from sklearn.metrics.cluster import contingency_matrix
 
 
 @dataclass(frozen=True)
@@ -15,44 +16,17 @@ class Scores:
     ari: float
 
 
-def contingency(classes: ArrayLike, clusters: ArrayLike) -> np.ndarray:
-    """How many rows each class has in each cluster, both in sorted order."""
-    across, down = (np.unique(labels, return_inverse=True)[1] for labels in (clusters, classes))
-    shape = down.max() + 1, across.max() + 1
-    return np.bincount(down * shape[1] + across, minlength=shape[0] * shape[1]).reshape(shape)
-
-
 def clustering_accuracy(classes: ArrayLike, clusters: ArrayLike) -> float:
     """The share of rows that are right under the best one-to-one matching of clusters to classes."""
-    return _matched_share(contingency(classes, clusters))
-
-
-def score_clustering(classes: ArrayLike, clusters: ArrayLike) -> Scores:
-    """Hungarian accuracy, NMI (with the paper's geometric normaliser) and ARI.
-
-    The last two are scikit-learn's, whose import would be a fifth of a cached `discover`.
-    """
-    counts = contingency(classes, clusters)
-    sizes = counts.sum(axis=1), counts.sum(axis=0), counts[counts > 0]
-    return Scores(_matched_share(counts), _normalised_information(*sizes), _adjusted_rand_index(*sizes))
-
-
-def _matched_share(counts: np.ndarray) -> float:
+    counts = contingency_matrix(classes, clusters)
     return float(counts[linear_sum_assignment(counts, maximize=True)].sum() / counts.sum())
 
 
-def _normalised_information(classes: np.ndarray, clusters: np.ndarray, cells: np.ndarray) -> float:
-    if min(len(classes), len(clusters)) == 1:
-        return float(len(classes) == len(clusters))
-    first, second, joint = (entr(sizes / sizes.sum()).sum() for sizes in (classes, clusters, cells))
-    return float(np.clip((first + second - joint) / np.sqrt(first * second), 0, 1))
-
-
-def _adjusted_rand_index(classes: np.ndarray, clusters: np.ndarray, cells: np.ndarray) -> float:
-    first, second, both, pairs = (
-        int((n * (n - 1) // 2).sum()) for n in (classes, clusters, cells, cells.sum())
+def score_clustering(classes: ArrayLike, clusters: ArrayLike) -> Scores:
+    """Hungarian accuracy, NMI (with the paper's geometric normaliser) and ARI."""
+    _, class_ids = np.unique(classes, return_inverse=True)
+    return Scores(
+        accuracy=clustering_accuracy(class_ids, clusters),
+        nmi=float(normalized_mutual_info_score(class_ids, clusters, average_method="geometric")),
+        ari=float(adjusted_rand_score(class_ids, clusters)),
     )
-    if first == second == both:
-        return 1.0
-    by_chance = first * second / pairs
-    return (both - by_chance) / ((first + second) / 2 - by_chance)

@@ -1,6 +1,5 @@
 """Building the float32 network of a space, just as open_clip or timm defines it."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,10 +12,11 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from embedstore.backbones.layers import Layer
+from embedstore.backbones.open_clip_files import open_clip_config
 from embedstore.backbones.patches import MeanPatch, Patches
 from embedstore.backbones.tuners import make_tunable, timm_network, trained_state
 from embedstore.backbones.tuning import BODY, TunedModel
-from embedstore.backbones.weights import LocalModel, weights_file
+from embedstore.backbones.weights import weights_file
 from embedstore.errors import EmbedstoreError, InputError
 from embedstore.spaces import PATCHES, Space
 
@@ -61,12 +61,6 @@ def loading_errors(name: str) -> Iterator[None]:
         raise InputError(
             f"Cannot load the model {name} ({cause}); check its config and its weights."
         ) from error
-
-
-def open_clip_config(space: Space) -> dict[str, Any]:
-    if space.folder is None:
-        return open_clip.get_model_config(space.network.architecture)
-    return json.loads(LocalModel.find(Path(space.folder)).config.read_bytes())["model_cfg"]
 
 
 def read_tensors(weights: Path, names: list[str], prefix: str = "") -> dict[str, torch.Tensor]:

@@ -1,6 +1,5 @@
 """Immutable segments and their commit records, in the folder of one space."""
 
-import json
 import secrets
 import time
 from collections.abc import Sequence
@@ -162,36 +161,9 @@ class SpaceFolder:
     ) -> dict[str, Checksum]:
         keys, vectors = zip(*parts, strict=True)
         with self._shelf.staged(self.segment_name(segment_id)) as folder:
-            self._write_array(folder, vectors)
-            _write_keys(folder, Keys.join(keys))
+            _write_files(folder, Keys.join(keys), np.concatenate(vectors, dtype=self.space.dtype))
             written = sorted(filter(Path.is_file, folder.rglob("*")))
             return {path.relative_to(folder).as_posix(): checksum_of(path) for path in written}
-
-    def _write_array(self, folder: Path, blocks: Sequence[np.ndarray]) -> None:
-        """A Zarr array of one uncompressed chunk is the plain C-order matrix, which lets readers map it.
-
-        The zarr package takes longer to import than this takes to write, and would copy the rows twice.
-        """
-        shape, dtype = [sum(map(len, blocks)), *self.space.shape], np.dtype(self.space.dtype)
-        description = {
-            "shape": shape,
-            "data_type": dtype.name,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shape}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-            "fill_value": "NaN",
-            "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
-            "attributes": {},
-            "zarr_format": 3,
-            "node_type": "array",
-            "storage_transformers": [],
-        }
-        (folder / self._chunk).parent.mkdir(parents=True)
-        (folder / "vectors.zarr/zarr.json").write_text(json.dumps(description, indent=2))
-        with (folder / self._chunk).open("wb") as file:
-            for block in blocks:
-                file.write(
-                    np.ascontiguousarray(block, dtype.newbyteorder("<")).reshape(len(block), *shape[1:]).data
-                )
 
     def _check(self, commit: Commit, file: str) -> None:
         check_file(self._shelf, f"{self.segment_name(commit.id)}/{file}", commit.files[file])
@@ -213,7 +185,18 @@ def live(commits: Sequence[Commit]) -> list[Commit]:
     return [commit for commit in commits if commit.rows and commit.id not in retired]
 
 
-def _write_keys(folder: Path, keys: Keys) -> None:
+def _write_files(folder: Path, keys: Keys, vectors: np.ndarray) -> None:
+    import zarr  # readers map the chunk and never need it
+
+    # One uncompressed chunk is the plain C-order matrix, which is what lets readers map it.
+    zarr.create_array(
+        folder / "vectors.zarr",
+        data=vectors,
+        chunks=vectors.shape,
+        compressors=None,
+        fill_value=np.nan,
+        config={"write_empty_chunks": True},
+    )
     table = KeyTable.build(keys).table
     with pa.ipc.new_file(str(folder / KEYS_FILE), table.schema) as file:
         file.write_table(table)

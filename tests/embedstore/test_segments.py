@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -34,20 +33,6 @@ def write_in_steps(folder, rows, step):
         for start in range(0, len(rows), step):
             out.add(KEYS[rows[start : start + step]], VECTORS[rows[start : start + step]])
             out.flush()
-
-
-@pytest.mark.parametrize(("shape", "dtype"), [((5,), "float16"), ((2, 3), "float32"), ((1,), "float64")])
-def test_an_array_has_the_very_bytes_that_zarr_would_write(tmp_path, shape, dtype):
-    folder = SpaceFolder(Layout(tmp_path / "store"), Space("test", shape, dtype=dtype, imported_as="test"))
-    rows = np.asfortranarray(np.random.default_rng(0).normal(size=(300, *shape)))
-    commit = folder.commit([(KEYS[:100], rows[:100]), (KEYS[100:], rows[100:])])
-    ours, theirs = on_disk(folder, f"{folder.segment_name(commit.id)}/vectors.zarr"), tmp_path / "by-zarr"
-    zarr.create_array(theirs, data=rows.astype(dtype), chunks=rows.shape, compressors=None, fill_value=np.nan)
-    first, second = (
-        {file.relative_to(root): file.read_bytes() for file in root.rglob("*") if file.is_file()}
-        for root in (ours, theirs)
-    )
-    assert first == second
 
 
 def test_rows_on_demand_are_looked_up_as_they_are_read(store, monkeypatch):

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from scipy.optimize import linear_sum_assignment
 
 from embedstore import Dataset
-from turtle_engine.metrics import contingency, score_clustering
 
 # More folders than this hold batches or days, not classes, and their table of counts would be huge.
 MAX_CLASSES = 25_000
@@ -43,8 +42,12 @@ class Truth:
 
     def score(self, labels: np.ndarray, confidence: np.ndarray) -> dict[str, Any]:
         """`labels` and `confidence` cover the whole dataset."""
+        from sklearn.metrics.cluster import contingency_matrix  # a run with no labels never waits for it
+
+        from turtle_engine.metrics import score_clustering
+
         clusters = np.unique(labels[self.rows], return_inverse=True)[1]
-        counts = contingency(self.classes, clusters)
+        counts = contingency_matrix(self.classes, clusters)
         matched_classes, matched_clusters = linear_sum_assignment(counts, maximize=True)
         class_of_cluster = np.full(counts.shape[1], -1)
         class_of_cluster[matched_clusters] = matched_classes

@@ -1,18 +1,16 @@
 """From texts to the vectors of a CLIP model."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
 
-from embedstore.backbones.text.package_files import open_clip_file
+from embedstore.backbones.open_clip_files import open_clip_config
 from embedstore.backbones.text.tokenizer import Tokenizer
 from embedstore.backbones.text.tower import PLAIN_SETTINGS, PlainTower, operations_per_token
-from embedstore.backbones.weights import LocalModel, weights_file
+from embedstore.backbones.weights import weights_file
 from embedstore.devices import ArrayLibrary, array_library
 from embedstore.errors import InputError
 from embedstore.spaces import Space
@@ -69,10 +67,7 @@ class TextEncoder:
 
 
 def _checked_config(space: Space) -> dict[str, Any]:
-    if space.folder is None:
-        config = json.loads(open_clip_file(f"model_configs/{space.network.architecture}.json").read_bytes())
-    else:
-        config = json.loads(LocalModel.find(Path(space.folder)).config.read_bytes())["model_cfg"]
+    config = open_clip_config(space)
     text = config["text_cfg"]
     other = config.get("custom_text") or "multimodal_cfg" in config or any(map(text.get, _OTHER_TOWERS))
     if other or text.get("pool_type", "argmax") != "argmax":

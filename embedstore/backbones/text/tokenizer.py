@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import ftfy
 import numpy as np
-import regex  # type: ignore[import-untyped]
+import regex
 
-from embedstore.backbones.text.package_files import open_clip_file
+from embedstore.backbones.open_clip_files import open_clip_file
 
 MERGES = 48_894
 CACHED_WORDS = 100_000
