@@ -25,7 +25,7 @@ def parse_options():
         "--classes", help="a folder of class folders: adds diagnosis, fast_accuracy, patch_tokens and search"
     )
     parser.add_argument("--features", help="a folder of .npz feature sets: adds discovery")
-    parser.add_argument("--tasks", help="distillation.py's --data: adds it and live_teacher")
+    parser.add_argument("--tasks", help="distillation.py's --data: adds it, adaptation and live_teacher")
     parser.add_argument("--store", help="keeps the vectors of that data between runs")
     parser.add_argument(
         "--also",
@@ -63,6 +63,7 @@ def scripts(options, gpu, scratch):
         yield "discovery", "--data", options.features
     if options.tasks:
         yield "distillation", "--data", options.tasks, *store
+        yield "adaptation", "--data", options.tasks, *store
         yield "live_teacher", "--data", Path(options.tasks, "eurosat"), *store
     yield from map(shlex.split, options.also)
 
