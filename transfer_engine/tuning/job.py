@@ -27,7 +27,7 @@ from transfer_engine.training.objectives import MatchLabels
 from transfer_engine.training.precision import training_dtype
 from transfer_engine.training.settings import share_of
 from transfer_engine.training.stages import History, Schedule, Stage
-from transfer_engine.tuning.recipe import HEAD_RATE, TuneRecipe
+from transfer_engine.tuning.recipe import HEAD_RATE, RATES, TuneRecipe
 
 # By the task, and whether the device is a CPU: a batch for each process, and the images shown in all.
 BUDGETS: dict[tuple[Task, bool], tuple[int, int]] = {
@@ -52,7 +52,6 @@ class Job:
     labelled: Examples
     scored: Examples | None
     recipe: TuneRecipe
-    is_vit: bool
     side: StartingPoint | None
     store: Store
     trainer: Trainer
@@ -76,7 +75,10 @@ class Job:
             pixel_feed(labelled, views, network.blueprint.preprocessing, progress),
             truth_feed(labelled, views, network.blueprint.size, progress),
         ]
-        objective = MatchLabels(network, smoothing=SMOOTHING, head_factor=HEAD_RATE / schedule.rate)
+        # New batch statistics would move the features from under the head, and take long to make up for.
+        objective = MatchLabels(
+            network, keep_statistics=True, smoothing=SMOOTHING, head_factor=HEAD_RATE / schedule.rate
+        )
         stage = partial(
             Stage, self._title(method), objective, len(labelled), in_turn(feeds, len(views)), schedule
         )
@@ -102,7 +104,7 @@ class Job:
         return Schedule(
             max(1, epochs // 3) if self.trial and method != "mlp" else epochs,
             self.recipe.batch_for(batch, team.size),
-            self.recipe.rate_for(method, self.is_vit),
+            self.recipe.rate or RATES.get(method, HEAD_RATE),
         )
 
     def exam(self, network: TunedNetwork | Head, examples: Examples) -> Exam:

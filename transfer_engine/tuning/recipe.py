@@ -35,7 +35,6 @@ READ_BY = {
 DEFAULT_SIDE = "mobilenetv3_small_100"
 HEAD_RATE = 1e-3
 RATES = {"vpt-shallow": 1e-2, "vpt-deep": 1e-2, "partial": 1e-4, "full": 2e-5}  # any other's is the head's
-CONVOLUTIONAL_FULL_RATE = 5e-5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,8 +108,3 @@ class TuneRecipe(Settings):
         elif method == "side" and side is not None:
             fields |= {"side": side.architecture, "side_options": side.options}
         return Tuning(**fields)
-
-    def rate_for(self, method: str, is_vit: bool) -> float:
-        if (method, is_vit) == ("full", False):
-            return self.rate or CONVOLUTIONAL_FULL_RATE
-        return self.rate or RATES.get(method, HEAD_RATE)

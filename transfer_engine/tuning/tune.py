@@ -70,8 +70,7 @@ def tune(
     with joined(store.device) as team:
         store = team.own_store(store)
         pooled = _pooled_space(model, task, recipe, store)
-        is_vit = takes_prompts(outline_of(pooled))
-        methods = _methods(recipe, task, is_vit)
+        methods = _methods(recipe, task, takes_prompts(outline_of(pooled)))
         for method in set(methods) - {"side"}:  # what the model cannot do is said before anything is embedded
             make_tunable(outline_of(pooled), TunedModel(pooled, recipe.tuning(method)))
         side = _side_network(recipe, store) if "side" in methods else None
@@ -92,7 +91,7 @@ def tune(
             folder, record, space=space.id, side=side and side.identity, team=[team.device.type, team.size]
         )
         trainer = Trainer(team, checkpoints, recipe.seed, store.on_progress)
-        job = Job(task, space, data.labelled, data.scored, recipe, is_vit, side, store, trainer)
+        job = Job(task, space, data.labelled, data.scored, recipe, side, store, trainer)
         shown = data.scored or replace(data.labelled, truth=None).sample(64)
         for need in (job.need, Need(shown, [space], [WHOLE_IMAGE])):
             need.fill(store, team)
