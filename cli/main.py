@@ -9,15 +9,15 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from cli import (
-    adaptation_commands,
-    diagnosis_commands,
-    discovery_commands,
-    distillation_commands,
-    maintenance_commands,
-    retrieval_commands,
-    service_commands,
-    store_commands,
+from cli.commands import (
+    adaptation,
+    diagnosis,
+    discovery,
+    distillation,
+    maintenance,
+    retrieval,
+    service,
+    store,
 )
 from cli.terminal import complain
 from embedstore.errors import EmbedstoreError, InputError
@@ -45,14 +45,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.add_typer(discovery_commands.app)
-app.add_typer(retrieval_commands.app)
-app.add_typer(distillation_commands.app)
-app.add_typer(adaptation_commands.app)
-app.add_typer(diagnosis_commands.app)
-app.add_typer(service_commands.app)
-app.add_typer(store_commands.app)
-app.add_typer(maintenance_commands.app)
+app.add_typer(discovery.app)
+app.add_typer(retrieval.app)
+app.add_typer(distillation.app)
+app.add_typer(adaptation.app)
+app.add_typer(diagnosis.app)
+app.add_typer(service.app)
+app.add_typer(store.app)
+app.add_typer(maintenance.app)
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from embedstore.backbones.prompts import AfterPrompts, PromptLayer
+from embedstore.backbones.tuned.prompts import AfterPrompts, PromptLayer
 from embedstore.backbones.vits import Vit
 from embedstore.errors import InputError
 

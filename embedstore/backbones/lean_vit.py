@@ -12,7 +12,7 @@ from timm import layers
 from timm.models import vision_transformer as timm_vit
 from torch import nn
 
-from embedstore.backbones.prompts import PromptLayer
+from embedstore.backbones.tuned.prompts import PromptLayer
 from embedstore.backbones.vits import Vit
 
 _QUICK_GELU_SLOPE = 1.702

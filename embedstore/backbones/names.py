@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from embedstore.backbones.catalogue import catalogue
-from embedstore.backbones.tuning import TunedModel
+from embedstore.backbones.tuned.record import TunedModel
 from embedstore.backbones.weights import LocalModel, current_revision
 from embedstore.errors import InputError
 from embedstore.io.files import content_id, printable, user_path

@@ -14,8 +14,8 @@ from torch import nn
 from embedstore.backbones.layers import Layer
 from embedstore.backbones.open_clip_files import open_clip_config
 from embedstore.backbones.patches import MeanPatch, Patches
-from embedstore.backbones.tuners import make_tunable, timm_network, trained_state
-from embedstore.backbones.tuning import BODY, TunedModel
+from embedstore.backbones.tuned.record import BODY, TunedModel
+from embedstore.backbones.tuned.tuners import make_tunable, timm_network, trained_state
 from embedstore.backbones.weights import weights_file
 from embedstore.errors import EmbedstoreError, InputError
 from embedstore.spaces import PATCHES, Space

@@ -7,13 +7,13 @@ from typing import Self
 
 import huggingface_hub
 
-from embedstore.backbones import tuning
+from embedstore.backbones.tuned import record
 from embedstore.errors import InputError
 from embedstore.io.files import sha256_of
 from embedstore.spaces import Library, Space
 
 _LOCAL_LAYOUTS: dict[Library, tuple[str, str]] = {
-    "tuned": (tuning.RECORD, tuning.WEIGHTS),
+    "tuned": (record.RECORD, record.WEIGHTS),
     "open_clip": ("open_clip_config.json", "open_clip_model.safetensors"),
     "timm": ("config.json", "model.safetensors"),
 }
@@ -80,7 +80,7 @@ class LocalModel:
 
     def identity(self) -> str:
         if self.library == "tuned":
-            return f"sha256:{tuning.TunedModel.read(self.config.parent).digest(self.config.parent)}"
+            return f"sha256:{record.TunedModel.read(self.config.parent).digest(self.config.parent)}"
         both = sha256_of(self.config) + sha256_of(self.weights)
         return f"sha256:{hashlib.sha256(both.encode()).hexdigest()}"
 

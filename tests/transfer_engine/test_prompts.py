@@ -7,8 +7,8 @@ import torch
 
 from embedstore import Space
 from embedstore.backbones.networks import load_network
-from embedstore.backbones.tuners import make_tunable
-from embedstore.backbones.tuning import TunedModel, Tuning
+from embedstore.backbones.tuned.record import TunedModel, Tuning
+from embedstore.backbones.tuned.tuners import make_tunable
 from embedstore.backbones.vits import Vit
 from transfer_engine.adaptation.ssfa import Ssfa
 from transfer_engine.networks.blueprint import TunedBlueprint

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from embedstore.backbones.tuning import BODY, TunedModel, Tuning
+from embedstore.backbones.tuned.record import BODY, TunedModel, Tuning
 from embedstore.views import WHOLE_IMAGE
 from transfer_engine.adaptation.inputs import Inputs
 from transfer_engine.adaptation.recipe import AdaptRecipe

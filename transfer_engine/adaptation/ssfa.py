@@ -10,7 +10,7 @@ from torch import nn
 from torch.func import functional_call
 
 from embedstore import InputError
-from embedstore.backbones.tuners import SideTuned, blocks_of, last_blocks
+from embedstore.backbones.tuned.tuners import SideTuned, blocks_of, last_blocks
 from transfer_engine.examples.augmentations import strong, turned, weak
 from transfer_engine.networks.network import Network
 from transfer_engine.training.objectives import Objective, label_loss

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from embedstore.backbones.tuning import TunedModel
+from embedstore.backbones.tuned.record import TunedModel
 from embedstore.io.files import sha256_of, user_path
 from embedstore.io.records import changed, read_folder_record
 from embedstore.sources.rows import Failure

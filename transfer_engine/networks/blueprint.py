@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from embedstore.backbones.tuning import TunedModel
+from embedstore.backbones.tuned.record import TunedModel
 from embedstore.spaces import Preprocessing
 
 Task = Literal["classification", "segmentation"]

@@ -16,7 +16,7 @@ from torch import nn
 from embedstore import InputError, Store
 from embedstore.backbones.networks import loading_errors
 from embedstore.backbones.patches import feature_map
-from embedstore.backbones.tuners import timm_network
+from embedstore.backbones.tuned.tuners import timm_network
 from embedstore.backbones.weights import LocalModel, weights_file
 from embedstore.io.files import user_path
 from transfer_engine.networks.blueprint import Blueprint, Fit, Task

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from embedstore.backbones.networks import load_network, loading_errors
-from embedstore.backbones.tuners import SideTuned, make_tunable, trained_state
-from embedstore.backbones.tuning import BODY
+from embedstore.backbones.tuned.record import BODY
+from embedstore.backbones.tuned.tuners import SideTuned, make_tunable, trained_state
 from transfer_engine.networks.blueprint import TunedBlueprint
 from transfer_engine.networks.heads import DenseHead, Head, PooledHead
 from transfer_engine.networks.network import Network

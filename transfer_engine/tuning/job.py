@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from embedstore import Space, Store, View
-from embedstore.backbones.tuning import TunedModel
+from embedstore.backbones.tuned.record import TunedModel
 from embedstore.views import WHOLE_IMAGE
 from transfer_engine.examples.examples import Examples
 from transfer_engine.examples.feeds import (

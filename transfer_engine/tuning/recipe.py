@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from embedstore import InputError
-from embedstore.backbones.tuning import Tuning
+from embedstore.backbones.tuned.record import Tuning
 from transfer_engine.networks.students import StartingPoint
 from transfer_engine.training.settings import IMAGE_SIZES, VIEWS, Settings
 

@@ -10,8 +10,8 @@ from embedstore import InputError, Space, Store
 from embedstore.backbones.catalogue import preset_models
 from embedstore.backbones.names import patch_space
 from embedstore.backbones.networks import outline_of
-from embedstore.backbones.tuners import make_tunable, takes_prompts
-from embedstore.backbones.tuning import TunedModel
+from embedstore.backbones.tuned.record import TunedModel
+from embedstore.backbones.tuned.tuners import make_tunable, takes_prompts
 from embedstore.io.files import user_path
 from embedstore.io.outputs import check_output_folder
 from embedstore.store.store import Data, Model

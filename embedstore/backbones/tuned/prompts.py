@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from embedstore.backbones.tuning import Tuning
+from embedstore.backbones.tuned.record import Tuning
 from embedstore.backbones.vits import Vit
 from embedstore.errors import InputError
 

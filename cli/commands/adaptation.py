@@ -7,10 +7,8 @@ import typer
 from typer import Argument, Option
 
 import transfer_engine
-from cli.bundle_summary import is_leader, show_bundle
-from cli.options import Data, Device, Json, Seed, StorePath, open_store
-from cli.terminal import print_json, report_skipped, say, suggest
-from cli.training_options import (
+from cli.commands.bundle_summary import is_leader, show_bundle
+from cli.commands.training_options import (
     LABELLED_HELP,
     PANEL,
     BundleOut,
@@ -23,6 +21,8 @@ from cli.training_options import (
     Void,
     void_value,
 )
+from cli.options import Data, Device, Json, Seed, StorePath, open_store
+from cli.terminal import print_json, report_skipped, say, suggest
 
 app = typer.Typer()
 

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import transfer_engine
 import turtle_engine
+from cli.commands.store import describe_counts
 from cli.options import (
     DATA_HELP,
     BatchSize,
@@ -25,7 +26,6 @@ from cli.options import (
     chosen_models,
     open_store,
 )
-from cli.store_commands import describe_counts
 from cli.terminal import complain, print_json, print_table, report_skipped, say, suggest
 from embedstore.errors import InputError
 

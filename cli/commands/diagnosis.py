@@ -8,9 +8,9 @@ import typer
 from typer import Option
 
 import transfer_engine
+from cli.commands.training_options import PANEL
 from cli.options import Data, Device, Json, Models, Preset, Seed, StorePath, chosen_models, open_store
 from cli.terminal import print_json, report_skipped, say, suggest
-from cli.training_options import PANEL
 
 app = typer.Typer()
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from embedstore.backbones.patches import feature_map
-from embedstore.backbones.prompts import add_prompts
-from embedstore.backbones.tuning import TunedModel
+from embedstore.backbones.tuned.prompts import add_prompts
+from embedstore.backbones.tuned.record import TunedModel
 from embedstore.backbones.vits import Vit
 from embedstore.errors import InputError
 from embedstore.spaces import Space

@@ -8,10 +8,8 @@ import typer
 from typer import Option
 
 import transfer_engine
-from cli.bundle_summary import is_launched, show_bundle
-from cli.options import Device, Json, Models, Preset, Seed, StorePath, chosen_models, open_store
-from cli.terminal import complain, print_json
-from cli.training_options import (
+from cli.commands.bundle_summary import is_launched, show_bundle
+from cli.commands.training_options import (
     LABELLED_HELP,
     PANEL,
     BundleOut,
@@ -24,6 +22,8 @@ from cli.training_options import (
     Void,
     void_value,
 )
+from cli.options import Device, Json, Models, Preset, Seed, StorePath, chosen_models, open_store
+from cli.terminal import complain, print_json
 from embedstore.errors import InputError
 
 if TYPE_CHECKING:

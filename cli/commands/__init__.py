@@ -1,0 +1,1 @@
+"""The commands, by subject. Each parses, makes one library call and prints."""

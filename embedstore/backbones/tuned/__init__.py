@@ -1,0 +1,1 @@
+"""Backbones of which a part has been trained: by prompts, adapters or otherwise."""
