@@ -10,7 +10,6 @@ import typer
 from typer.core import TyperGroup
 
 from cli.commands import (
-    adaptation,
     diagnosis,
     discovery,
     distillation,
@@ -18,6 +17,7 @@ from cli.commands import (
     retrieval,
     service,
     store,
+    training,
 )
 from cli.terminal import complain
 from embedstore.errors import EmbedstoreError, InputError
@@ -48,7 +48,7 @@ app = typer.Typer(
 app.add_typer(discovery.app)
 app.add_typer(retrieval.app)
 app.add_typer(distillation.app)
-app.add_typer(adaptation.app)
+app.add_typer(training.app)
 app.add_typer(diagnosis.app)
 app.add_typer(service.app)
 app.add_typer(store.app)

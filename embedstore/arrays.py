@@ -1,7 +1,7 @@
 """What code that reads vectors may assume of them, whether they lie in memory or in a store."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,6 +25,11 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
     vectors = vectors.astype(np.float32)
     vectors /= np.sqrt(np.vecdot(vectors, vectors))[..., None].clip(min=1e-12)
     return vectors
+
+
+def side_by_side(spaces: Sequence[np.ndarray]) -> np.ndarray:
+    """The spaces as one matrix, each at unit length so that none outweighs the others."""
+    return np.hstack([unit_length(space) for space in spaces])
 
 
 def finite_rows(vectors: np.ndarray) -> np.ndarray:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from embedstore.array_libraries import OPERATIONS_PER_VALUE_READ, Array, ArrayLibrary, Torch, array_library
 from embedstore.arrays import Rows
-from embedstore.devices import OPERATIONS_PER_VALUE_READ, Array, ArrayLibrary, Torch, array_library
 from embedstore.errors import InputError
 from embedstore.progress import OnProgress, Progress, ignore_progress
 
@@ -40,6 +40,7 @@ def exact_search(
     With `above`, only rows that score more than that count, and places that are left over hold NO_ROW.
     """
     check_queries(queries, vectors, k)
+    among = None if among is None else np.asarray(among, np.int64)
     count = len(vectors) if among is None else len(among)
     library = array_library(device, count * vectors.shape[1] * (2 * len(queries) + OPERATIONS_PER_VALUE_READ))
     if not len(queries) or not count:
@@ -104,6 +105,6 @@ class _Best:
             self._scores[queries], self.worst[queries] = best, library.module.amin(best, 1)
 
     def ranked(self) -> tuple[np.ndarray, np.ndarray]:
-        library, order = self._library, (-self._scores).argsort(1)
-        scores, rows = (library.to_numpy(library.gather(held, order)) for held in (self._scores, self._rows))
-        return scores, rows
+        scores, rows = map(self._library.to_numpy, (self._scores, self._rows))
+        order = np.lexsort((rows, -scores))  # of equals the earlier row, in either library
+        return np.take_along_axis(scores, order, 1), np.take_along_axis(rows, order, 1)

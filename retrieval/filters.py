@@ -61,4 +61,4 @@ def _test(column: pa.ChunkedArray, operator: str, text: str) -> pa.ChunkedArray:
 def _holds_numbers_as_text(column: pa.ChunkedArray) -> bool:
     """Dates and keys may still be compared with a year or a prefix."""
     is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-    return is_text and bool(pc.any(pc.match_substring_regex(column, r"^-?[0-9][0-9., ]*$")).as_py())
+    return is_text and (pc.mean(pc.match_substring_regex(column, r"^-?[0-9][0-9., ]*$")).as_py() or 0) >= 0.5

@@ -14,7 +14,7 @@ from embedstore.arrays import Rows
 from embedstore.images.decoding import decode_image
 from embedstore.io import places
 from embedstore.io.files import printable, user_path
-from embedstore.io.user_tables import read_column
+from embedstore.io.name_lists import read_column
 from embedstore.sources.parts import MAX_FILE_BYTES
 from embedstore.sources.rows import Failure
 from embedstore.store.store import Data

@@ -9,15 +9,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
-from embedstore.arrays import unit_length
+from embedstore.arrays import side_by_side
 
 # NumPy and SciPy each bring a BLAS. On a small problem their threads fight, and take 25 times as long as one.
 ONE_THREAD_PRODUCTS = 10**9
-
-
-def side_by_side(spaces: Sequence[np.ndarray]) -> np.ndarray:
-    """The spaces as one matrix, each at unit length so that none outweighs the others."""
-    return np.hstack([unit_length(space) for space in spaces])
 
 
 def kmeans_labels(

@@ -197,7 +197,8 @@ def evaluate(
     print_table(
         ["method", "accuracy", "NMI", "ARI"], [[title, s.accuracy, s.nmi, s.ari] for title, s in rows.items()]
     )
-    say("If the probe is far ahead of the run, a few known labels will help: discover --labels FILE.")
+    say("If the probe is far ahead of the run, a few known labels will help.")
+    suggest("discover", turtle_engine.Run.open(run).dataset["name"], "--labels", "known.csv", "--out", "run/")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -124,6 +124,7 @@ def export(
             {"rows": result.rows, "space": result.space.to_json(), "files": result.files, "skipped": skipped}
         )
     say(f"Wrote {result.rows:,} vectors of {result.space.name} to {' and '.join(map(str, result.files))}.")
+    suggest("import", out, "--name", "NAME", "--space", result.space.name, "--store", "ANOTHER")
 
 
 @app.command("ls", rich_help_panel=PANEL)

@@ -25,14 +25,11 @@ HEADER_WITHIN_ROWS = 50
 HEADER_WITHIN_CHARACTERS = 2**20
 
 PATH_HEADINGS = [{"path", "filepath", "imagepath"}, {"file", "filename", "image", "imagename"}]
-NAME_HEADINGS = {"names", "label", "labels", "class", "classes", "classname", "category"}
 LABEL_HEADINGS = [{"label", "labels"}, {"class", "classname", "category"}]
 # What spreadsheets and databases write for a gap. R writes NA, which may also be a class.
 GAPS = {"", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL"}
 
-_PARQUET = (".parquet", ".pq")
-_TABLES = (".csv", ".tsv", *_PARQUET)
-_NUMBER_HEADINGS = [{"value", "pixelvalue", "trainid"}, {"id", "index", "classid", "labelid", "number"}]
+PARQUET_SUFFIXES = (".parquet", ".pq")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _BARE_QUOTE = re.compile(r'(?:^|\t)"[^"\t\n]+" *[^" \t\n]', re.MULTILINE)
@@ -98,40 +95,11 @@ def read_text(address: str | Path, data: bytes | None = None, limit: int = MAX_T
 
 def read_rows(path: Path, is_first: Callable[[Row], bool], *, skip_titles: bool = True) -> Iterator[Row]:
     """Like `text_rows`, for a file that may also be Parquet."""
-    if path.suffix.lower() not in _PARQUET:
+    if path.suffix.lower() not in PARQUET_SUFFIXES:
         return text_rows(str(path), read_text(path), is_first, skip_titles=skip_titles)
     rows = _parquet_rows(path)
     header = next(rows)
     return itertools.chain([header], rows) if is_first(header) else iter(())
-
-
-def read_column(path: Path, title: str, other_titles: set[str]) -> list[str]:
-    return list(column_entries(path, title, other_titles))
-
-
-def column_entries(path: Path, title: str, other_titles: set[str]) -> Iterator[str]:
-    """The entries of a table's column of that title, or else the lines of the file."""
-    read = _table_entries if path.suffix.lower() in _TABLES else _line_entries
-    return filter(None, map(class_name, read(path, title, {title, *other_titles})))
-
-
-def read_numbered_names(path: Path) -> list[str]:
-    """The names of 0, 1, 2 and so on: by a table's column of numbers, up to its first gap, or in order."""
-    titles = {"name", *NAME_HEADINGS}
-    is_table = path.suffix.lower() in _TABLES
-    rows = read_rows(path, lambda row: bool(titles.intersection(row.headings))) if is_table else iter(())
-    header = next(rows, Row("", []))
-    if (numbers := find_column(header, _NUMBER_HEADINGS)) is None:
-        return read_column(path, "name", titles)
-    column, names = _titled_column(header, "name", titles), dict[int, str]()
-    for row in rows:
-        check_width(row, header)
-        if not (number := re.fullmatch(r"(-?\d{1,9})(\.0+)?", row.cell(numbers))) or int(number[1]) in names:
-            raise InputError(f"The class in {row.place} needs a whole number of its own; correct that row.")
-        names[int(number[1])] = class_name(row.cell(column))
-    if not names.get(0):
-        raise InputError(f"{path} has no name for the value 0; add a row for it, such as 'background'.")
-    return list(itertools.takewhile(bool, (names.get(number, "") for number in itertools.count())))
 
 
 def text_rows(
@@ -162,58 +130,16 @@ def check_table_file(path: Path) -> None:
         raise InputError(f"{path} is larger than the limit of {MAX_TABLE_BYTES // 2**20} MB.")
 
 
-def _line_entries(path: Path, title: str, titles: set[str]) -> Iterator[str]:
-    lines = (line for ended in _lines(read_text(path)) for line in ended.splitlines())
-    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-    top = [Row(f"line {n} of {path}", [line]) for n, line in itertools.islice(filled, HEADER_WITHIN_ROWS)]
-    headers = [row for row in top if heading(row.cells[0]) in titles]
-    if headers and headers[0] is not top[0]:
-        raise _entry_or_header(headers[0], title)
-    yield from (row.cells[0] for row in top[bool(headers) :])
-    yield from (line for _, line in filled)
-
-
-def _table_entries(path: Path, title: str, titles: set[str]) -> Iterator[str]:
-    rows = read_rows(path, lambda row: bool(titles.intersection(row.headings)))
-    if (header := next(rows, None)) is None:
-        for row in read_rows(path, lambda row: True):
-            if path.suffix.lower() in _PARQUET or sum(map(bool, row.cells)) > 1:
-                raise InputError(
-                    f"No column of {path} is clearly the one to read; call that column '{title}'."
-                )
-            yield "".join(row.cells).strip(";|\t")
-    elif len(header.cells) > 1:
-        column = _titled_column(header, title, titles)
-        for row in rows:
-            check_width(row, header)
-            yield row.cell(column)
-    elif header.place != next(read_rows(path, lambda row: True)).place:
-        raise _entry_or_header(header, title)
-    else:  # with one column, a comma is part of an entry
-        yield from (", ".join(filter(None, row.cells)) for row in rows)
-
-
-def _titled_column(header: Row, title: str, titles: set[str]) -> int:
-    headings = header.headings
-    return headings.index(title if title in headings else next(h for h in headings if h in titles))
-
-
-def _lines(text: str) -> Iterator[str]:
+def lines_of(text: str) -> Iterator[str]:
     """StringIO would first copy the text, at four bytes a character."""
     return (line[0] for line in _LINE.finditer(text))
-
-
-def _entry_or_header(row: Row, title: str) -> InputError:
-    return InputError(
-        f"'{row.cells[0]}' in {row.place} could be a {title} or a header; put `{title}` on top."
-    )
 
 
 def _text_rows(path: str, text: str, separator: str, *, strict: bool) -> Iterator[Row]:
     # Many programs write TSV with no quoting, and a cell such as: "Tom" the cat
     quoting: Any = csv.QUOTE_NONE if separator == "\t" and _BARE_QUOTE.search(text) else csv.QUOTE_MINIMAL
     reader = csv.reader(
-        _lines(text), delimiter=separator, skipinitialspace=True, strict=strict, quoting=quoting
+        lines_of(text), delimiter=separator, skipinitialspace=True, strict=strict, quoting=quoting
     )
     line = 1
     try:

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-import numpy as np
-
+from embedstore.arrays import evenly
 from embedstore.errors import InputError
 from embedstore.images.decoding import UnreadableImageError
 from embedstore.io import places
@@ -32,9 +31,7 @@ def relocate(dataset: Dataset, source: str) -> Dataset | None:
         if is_list:
             plan_source(source)  # its images may be where they were, whatever the address
     moved = replace(dataset, source=source, root=root)
-    for row in np.unique(
-        np.linspace(0, len(moved) - 1, min(len(moved), CHECKED_IMAGES)).astype(int)
-    ).tolist():
+    for row in evenly(len(moved), CHECKED_IMAGES).tolist():
         try:
             moved.image_bytes(row)
         except UnreadableImageError as error:

@@ -27,6 +27,7 @@ from embedstore.store.vectors import Snapshot, Vectors
 from embedstore.views import WHOLE_IMAGE, View
 
 BLOCK_ROWS = 65_536
+TRANSFER_COLUMNS = {"query", "draw", "origin"}
 
 _MAX_NAME_LENGTH = 60
 _FORBIDDEN_IN_NAMES = re.compile(r'^[.\s]|[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|[.\s]$')
@@ -78,6 +79,10 @@ class Dataset:
     def is_imported(self) -> bool:
         return any(space.backbone is None for space in self.spaces)
 
+    @property
+    def is_transfer_set(self) -> bool:
+        return self.selected_from is not None and set(self.schema.names) >= TRANSFER_COLUMNS
+
     @cached_property
     def table(self) -> pa.Table:
         """`key`, `hash`, where the bytes are, `label`, `caption` and the user's columns."""
@@ -110,7 +115,7 @@ class Dataset:
 
     @cached_property
     def labels(self) -> list[str | None]:
-        """From the source's label column, or the name of each image's folder. Only scoring reads these."""
+        """From the source's label column, or the name of each image's folder. Discovery never reads these."""
         return self.column("label").to_pylist()
 
     @cached_property
@@ -195,7 +200,7 @@ class Dataset:
     def _fetcher(self) -> Fetcher:
         if self.root is None:
             raise InputError(f"The dataset '{self.name}' was imported as vectors and has no images.")
-        # A transfer set follows its gallery to where that is now, once its own root is gone.
+        # A selection follows its parent to where that is now, once its own root is gone.
         parent = (
             self.selected_from and places.is_gone(self.root) and find_dataset(self.layout, self.selected_from)
         )

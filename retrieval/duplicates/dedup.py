@@ -1,13 +1,12 @@
 """Finding the copies within a dataset, or those that it shares with another."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from embedstore import Dataset, InputError, Space, Store
+from embedstore import Dataset, InputError, Store
 from embedstore.arrays import Rows, unit_length
 from embedstore.io.files import user_path
 from embedstore.io.outputs import check_output_folder, output_folder
@@ -62,9 +61,9 @@ def dedup(
         raise InputError(f"--threshold is a cosine between 0 and 1, not {threshold}.")
     if out is not None:
         check_output_folder(user_path(out), OUTPUT_KIND)
-    if name is not None:
-        check_selection_name(store.layout, name)
     whole = store.load(data, model)
+    if name is not None:
+        check_selection_name(store.layout, name, whole.is_transfer_set)
     dataset = store.load(whole, whole.spaces[-1])
     other = dataset if against is None else store.load(against, dataset.space())
     if against is not None and other.name == dataset.name:
@@ -109,13 +108,14 @@ def dedup(
         with output_folder(user_path(out), OUTPUT_KIND) as folder:
             write_csv(table, folder / "duplicates.csv")
             (folder / "report.html").write_text(sheet.html(), encoding="utf-8")
-    kept = None if name is None else _without(dataset, rows, name, whole.spaces)
+    kept = None if name is None else _without(dataset, rows, name, store)
     return Duplicates(list(groups.values()), table, len(dataset), method, skipped, kept)
 
 
-def _without(dataset: Dataset, rows: np.ndarray, name: str, spaces: Sequence[Space]) -> Dataset:
+def _without(dataset: Dataset, rows: np.ndarray, name: str, store: Store) -> Dataset:
     if len(rows) == len(dataset):
         raise InputError(f"Every image of '{dataset.name}' is a copy, so none is left for '{name}'.")
+    spaces = list(dict.fromkeys([*store.dataset(dataset.name, dataset.version).spaces, *dataset.spaces]))
     others = np.setdiff1d(np.arange(len(dataset)), rows)
     return publish_selection(dataset, name, dataset.table.take(others), spaces)
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from embedstore.array_libraries import OPERATIONS_PER_VALUE_READ, array_library
 from embedstore.arrays import Rows, unit_length
-from embedstore.devices import OPERATIONS_PER_VALUE_READ, array_library, resolve_device
+from embedstore.devices import resolve_device
 from retrieval.exact import NO_ROW, Neighbours
 from retrieval.indexes.files import IndexFolder
 from retrieval.indexes.library import has_gpu, load_faiss

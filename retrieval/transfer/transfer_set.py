@@ -83,14 +83,14 @@ def transfer_set(
         if out is not None:
             raise InputError("--out holds the report already; leave out --report.")
         check_output_file(user_path(report))
-    check_selection_name(store.layout, name)
+    check_selection_name(store.layout, name, is_transfer_set=True)
 
     whole = store.load(gallery, model)
     space, views = whole.spaces[-1], spread_crops(crops, CROP_AREAS)
     asking = store.load(queries, space)
     excluded = [store.load(data, space) for data in ([exclude] if isinstance(exclude, Data) else exclude)]
-    if whole.selected_from or (whole.root is None and (crops or out is not None)):
-        kind = "is a transfer set" if whole.selected_from else "was imported as vectors and has no images"
+    if whole.is_transfer_set or (whole.root is None and (crops or out is not None)):
+        kind = "is a transfer set" if whole.is_transfer_set else "was imported as vectors and has no images"
         raise InputError(f"'{whole.name}' {kind}; give the gallery's source as --gallery.")
     pool = replace(whole, spaces=(space,))
     allowed, matching = np.ones(len(pool), bool), matching_rows(pool, where)
@@ -117,6 +117,10 @@ def transfer_set(
     drawn = fill(METHODS[method](drawing), size, gate.admit)
     if not len(drawn.rows):
         raise InputError(f"Nothing in '{pool.name}' is left to draw; check --where and --exclude.")
+
+    if not crops:  # which of two equal files is found is a matter of rounding
+        keys = pool.vector_keys()
+        drawn = drawn._replace(rows=rows[first_equal(keys[drawn.rows], keys[rows])])
 
     table = _gallery_rows(candidates, asking, drawn)
     if include_queries:

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from embedstore import InputError
+from embedstore.array_libraries import ArrayLibrary
 from embedstore.backbones.text import encoder
 from embedstore.backbones.text.tokenizer import Tokenizer
 from embedstore.backbones.vocabulary import built_in_vocabulary
-from embedstore.devices import ArrayLibrary
 
 TEXTS = ["a bee", "", "It's a café &amp; bar, 42 m²!", "far " * 100, "a <end_of_text> b"]
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embedstore import InputError
+from embedstore.array_libraries import ArrayLibrary
 from embedstore.arrays import unit_length
-from embedstore.devices import ArrayLibrary
 from retrieval import exact, exact_search, sieve
 
 

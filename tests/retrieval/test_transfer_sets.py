@@ -131,7 +131,7 @@ def test_a_set_is_a_dataset_and_can_be_written_as_tars(cli, store, images, tiny_
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("--name web", "no transfer set"),
+        ("--name web", "of another kind"),
         ("--name set --method good", "no method"),
         ("--name set --crops 2", "no images"),
         ("--name set --out out", "no images"),

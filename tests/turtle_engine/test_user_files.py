@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from embedstore import InputError, Store
 from embedstore.backbones.vocabulary import built_in_vocabulary
-from embedstore.io.user_tables import read_numbered_names
+from embedstore.io.name_lists import read_numbered_names
 from turtle_engine.runs.job_files import read_jobs
 from turtle_engine.runs.label_files import read_labels
 from turtle_engine.runs.naming import read_names
@@ -125,12 +125,11 @@ def test_unclear_names_are_refused():
 
 
 def test_classes_follow_their_numbers():
-    assert read_numbered_names(saved("name;id\nroad;1\nsky;0\nvoid;255\n")) == ["sky", "road"]
-    assert read_numbered_names(saved("sky\nroad\n", "classes.txt")) == ["sky", "road"]
-    with pytest.raises(InputError, match="no name for the value 0"):
-        read_numbered_names(saved("id,name\n1,sky\n2,road\n"))
-    with pytest.raises(InputError, match=r"line 3 .* number of its own"):
-        read_numbered_names(saved("id,name\n0,sky\n0,road\n"))
+    assert read_numbered_names(saved("name;id\nroad;3\nsky;0\n")) == {0: "sky", 3: "road"}
+    assert read_numbered_names(saved("sky\nroad\n", "classes.txt")) == {0: "sky", 1: "road"}
+    assert read_numbered_names(saved("trainId,name\n255,rail\n0,road\n255,bridge\n")) == {0: "road"}
+    with pytest.raises(InputError, match=r"line 3 .* whole number"):
+        read_numbered_names(saved("id,name\n0,sky\none,road\n"))
 
 
 def test_the_vocabulary_is_clean():

@@ -137,7 +137,7 @@ class Gathering:
             )
         return examples[~found]
 
-    def _labelled(self, data: Data, labelling: Labelling, mask_names: list[str] | None) -> Examples:
+    def _labelled(self, data: Data, labelling: Labelling, mask_names: dict[int, str] | None) -> Examples:
         dataset, table = self.load(data), labelling.labels
         if folders := split_folders(data):
             examples = segmented(dataset, folders[1], labelling.void, mask_names)
@@ -149,7 +149,7 @@ class Gathering:
             )
         return examples
 
-    def _test(self, data: Data, void: int | None, mask_names: list[str] | None) -> Examples:
+    def _test(self, data: Data, void: int | None, mask_names: dict[int, str] | None) -> Examples:
         dataset, learnt = self.load(data), self.labelled.truth if self.labelled else None
         if not (folders := split_folders(data)):
             return classified(dataset, names=learnt.names if learnt else None)

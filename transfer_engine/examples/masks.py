@@ -16,7 +16,7 @@ from embedstore.images.decoding import MAX_PIXELS
 from embedstore.images.preprocessing import replay
 from embedstore.io import places
 from embedstore.io.files import content_id, printable, user_path
-from embedstore.io.user_tables import read_numbered_names
+from embedstore.io.name_lists import read_numbered_names
 from embedstore.parallel import usable_cores
 from embedstore.sources.parts import IMAGE_SUFFIXES, MAX_FILE_BYTES, suffix_of
 from transfer_engine.examples.examples import VOID, Examples
@@ -51,16 +51,16 @@ def split_folders(data: object) -> tuple[Path, Path] | None:
     return (inside["images"], inside["masks"]) if {"images", "masks"} <= set(inside) else None
 
 
-def read_class_names(path: Path) -> list[str]:
-    """The names of the values 0, 1, 2 and so on."""
+def read_class_names(path: Path) -> dict[int, str]:
+    """By the value in the masks."""
     names = read_numbered_names(path)
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
+    if twice := [name for name, count in Counter(names.values()).items() if count > 1]:
         raise InputError(f"{path} has the class '{twice[0]}' twice; give each value a name of its own.")
     return names
 
 
 def segmented(
-    dataset: Dataset, folder: Path, void: int | None, names: list[str] | None, like: Masks | None = None
+    dataset: Dataset, folder: Path, void: int | None, names: dict[int, str] | None, like: Masks | None = None
 ) -> Examples:
     """The rows with a mask, all checked. `names[v]` names the value v; `like`'s come first."""
     files = _match(dataset, folder)
@@ -75,9 +75,7 @@ def segmented(
             raise InputError(f"Every pixel of the masks in {folder} is void; check --void.")
         unlearnt = sorted(set(values) - set(like.values))
         values = like.values + unlearnt
-        names = like.names + [
-            names[value] if names and value < len(names) else str(value) for value in unlearnt
-        ]
+        classes = like.names + [(names or {}).get(value, str(value)) for value in unlearnt]
     elif not 2 <= len(values) <= MOST_CLASSES:
         cure = (
             f"if {void} is a class too, give --void none" if void in found else "each pixel holds its class"
@@ -86,16 +84,15 @@ def segmented(
             f"The masks in {folder} hold {len(values):,} classes, where 2 to {MOST_CLASSES:,} are needed; "
             f"{cure}."
         )
-    elif names is not None and values[-1] >= len(names):
+    elif names is not None and (unnamed := [value for value in values if value not in names]):
         raise InputError(
-            f"{found[values[-1]]} has the value {values[-1]}, "
-            f"but --classes names only 0 to {len(names) - 1}; "
-            "name it, or give it as --void."
+            f"{found[unnamed[-1]]} has the value {unnamed[-1]}, to which --classes gives no name, or two; "
+            "name it once, or give it as --void."
         )
     else:
-        names = [str(value) if names is None else names[value] for value in values]
-    identity = content_id([names, values, list(files), [digest for _, digest in surveys]])
-    return Examples(dataset, np.array(list(files)), Masks(names, values, files, identity))
+        classes = [str(value) if names is None else names[value] for value in values]
+    identity = content_id([classes, values, list(files), [digest for _, digest in surveys]])
+    return Examples(dataset, np.array(list(files)), Masks(classes, values, files, identity))
 
 
 def _match(dataset: Dataset, folder: Path) -> dict[int, Path]:

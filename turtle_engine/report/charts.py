@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from embedstore.arrays import Rows, unit_length
+from embedstore.arrays import Rows, side_by_side
 from turtle_engine.report.tsne import tsne
 from turtle_engine.runs.scoring import Truth
 
@@ -47,10 +47,10 @@ def scatter_map(spaces: Sequence[Rows], labels: np.ndarray, seed: int) -> Scatte
 
 def _prepared(spaces: list[np.ndarray]) -> np.ndarray:
     # Scaling to unit length would put points of a plane on a circle.
-    has_few_columns = sum(space.shape[1] for space in spaces) <= 8
-    return np.hstack(
-        spaces if has_few_columns else [unit_length(space) for space in spaces], dtype=np.float32
-    )
+    if sum(space.shape[1] for space in spaces) > 8:
+        return side_by_side(spaces)
+    columns = np.hstack(spaces, dtype=np.float64)
+    return (columns - columns.mean(axis=0)).astype(np.float32)
 
 
 def confusion(truth: Truth, labels: np.ndarray, n_clusters: int) -> Confusion:

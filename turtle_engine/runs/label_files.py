@@ -20,6 +20,7 @@ from embedstore.io.user_tables import (
     find_column,
     read_rows,
 )
+from embedstore.store.datasets import find_dataset
 
 KEY_HEADINGS = [{"key"}, *PATH_HEADINGS]
 
@@ -107,9 +108,11 @@ class _KeyFinder:
         self._exact = {key: number for number, key in enumerate(self._keys)}
 
     def find(self, row: Row, column: int) -> int | None:
-        """The image's row, or None if it failed to embed."""
+        """The image's row, or None if it failed to embed or was not selected."""
         text = row.cell(column)
         matches = self.matches(text)
+        if not matches and self._parent is not None and self._parent.matches(text):
+            return None
         if not matches:
             raise InputError(
                 f"'{text}' in {row.place} is no image of '{self._dataset.name}', "
@@ -134,6 +137,12 @@ class _KeyFinder:
             elif _loose(path) not in self._by_tail:
                 path = f"/{path}".rpartition(f"/{source.name}/")[2].removeprefix("/")
         return [self._exact[path]] if path in self._exact else self._by_tail.get(_loose(path), [])
+
+    @cached_property
+    def _parent(self) -> "_KeyFinder | None":
+        name = self._dataset.selected_from
+        parent = None if name is None else find_dataset(self._dataset.layout, name)
+        return None if parent is None else _KeyFinder(parent)
 
     @cached_property
     def _by_tail(self) -> dict[str, list[int]]:

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from embedstore import InputError, Space, Store
 from embedstore.arrays import unit_length
-from embedstore.io.user_tables import NAME_HEADINGS, column_entries
+from embedstore.io.name_lists import NAME_HEADINGS, column_entries
 
 PROMPTS = (
     "a photo of a {}.",

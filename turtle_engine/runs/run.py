@@ -1,6 +1,6 @@
 """A run folder: what `discover` leaves behind, and the other commands start from."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -126,7 +126,8 @@ class Run:
         try:
             dataset = store.dataset(name, version)
             if dataset.content(self.spaces) == self.dataset["content"]:
-                return dataset
+                # A selection does not record the spaces that it is embedded in later.
+                return replace(dataset, spaces=tuple(self.spaces)) if dataset.selected_from else dataset
         except InputError:
             pass
         raise InputError(

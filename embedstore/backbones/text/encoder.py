@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError
 
+from embedstore.array_libraries import ArrayLibrary, array_library
 from embedstore.backbones.open_clip_files import open_clip_config
 from embedstore.backbones.text.tokenizer import Tokenizer
 from embedstore.backbones.text.tower import PLAIN_SETTINGS, PlainTower, operations_per_token
 from embedstore.backbones.weights import weights_file
-from embedstore.devices import ArrayLibrary, array_library
 from embedstore.errors import InputError
 from embedstore.spaces import Space
 

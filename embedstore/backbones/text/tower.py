@@ -2,7 +2,7 @@
 
 import json
 import math
-from contextlib import nullcontext
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import safe_open
 from threadpoolctl import threadpool_limits
 
-from embedstore.devices import Array, ArrayLibrary
+from embedstore.array_libraries import Array, ArrayLibrary
 
 # All that a plain tower's config may say, with open_clip's defaults.
 PLAIN_SETTINGS = {"context_length": 77, "vocab_size": 49_408, "width": 512, "heads": 8, "layers": 12}
@@ -20,6 +20,8 @@ _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _FEW_TOKENS = 128
 _NORM_EPSILON = 1e-5
 _HALF_QUICK_GELU_SLOPE = 1.702 / 2
+
+_limiting = threading.Lock()  # the limit is the whole process's, and two at once could leave it in place
 
 
 def operations_per_token(settings: dict[str, Any]) -> int:
@@ -40,8 +42,9 @@ class PlainTower:
 
     def __call__(self, tokens: np.ndarray) -> np.ndarray:
         # On a busy machine, NumPy's threads wait for each other 25 times as long as small products take.
-        is_small = self._library.module is np and tokens.size < _FEW_TOKENS
-        with threadpool_limits(1, "blas") if is_small else nullcontext():
+        if self._library.module is not np or tokens.size >= _FEW_TOKENS:
+            return self._encode(tokens)
+        with _limiting, threadpool_limits(1, "blas"):
             return self._encode(tokens)
 
     def _encode(self, tokens: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from embedstore import InputError
 from embedstore.exchange.vector_files import open_vectors
 from embedstore.extraction.shares import Shard
-from embedstore.io.user_tables import NAME_HEADINGS, read_column
+from embedstore.io.name_lists import NAME_HEADINGS, read_column
 from embedstore.sources.lists import read_list
 from embedstore.sources.parts import Scan
 from embedstore.sources.patterns import expand

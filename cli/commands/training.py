@@ -1,4 +1,4 @@
-"""Commands that fit a model to a new task or a new domain."""
+"""Commands that train a backbone, or adapt a classifier."""
 
 from pathlib import Path
 from typing import Annotated
