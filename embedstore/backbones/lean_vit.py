@@ -16,7 +16,7 @@ from embedstore.backbones.tuned.prompts import PromptLayer
 from embedstore.backbones.vits import Vit
 
 _QUICK_GELU_SLOPE = 1.702
-_HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
+HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
 _CACHED_SCORES = 2**19
 _CACHED_TOKENS = 2400  # on a CPU, a larger batch falls out of the cache
 _LARGEST_TOTAL = 1e33
@@ -78,7 +78,7 @@ class LeanStack(nn.Sequential):
 
 def attend(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """Without AMX, torch's fused bfloat16 kernel takes three times as long as two plain products."""
-    if queries.dtype != torch.bfloat16 or not queries.is_cpu or _HAS_AMX:
+    if queries.dtype != torch.bfloat16 or not queries.is_cpu or HAS_AMX:
         return F.scaled_dot_product_attention(queries, keys, values)
     images, heads, length, width = queries.shape
     attended = queries.new_empty(images, length, heads, width).transpose(1, 2)  # as the projection reads it

@@ -119,7 +119,7 @@ def test_a_device_decoder_that_disagrees_is_not_used(tiny_vit, monkeypatch, capl
 
 @pytest.mark.parametrize("sharpness", [0, 1, 300])
 def test_plain_attention_is_torch_s_even_where_exponentials_overflow(sharpness, monkeypatch):
-    monkeypatch.setattr(lean_vit, "_HAS_AMX", False)
+    monkeypatch.setattr(lean_vit, "HAS_AMX", False)
     torch.manual_seed(0)
     keys, values = torch.randn(2, 3, 2, 20, 64).bfloat16()
     queries = sharpness * keys / 8

@@ -20,7 +20,7 @@ from embedstore.parallel import map_ahead, usable_cores
 from embedstore.progress import OnProgress
 from transfer_engine.training.checkpoints import Checkpoint, Checkpoints
 from transfer_engine.training.objectives import Objective
-from transfer_engine.training.precision import autocast, training_dtype
+from transfer_engine.training.precision import autocast, quickest_attention, training_dtype
 from transfer_engine.training.stages import History, Schedule, Stage
 from transfer_engine.training.team import Team
 
@@ -129,7 +129,7 @@ class Learner:
             group["lr"] = rate * group["factor"]
         self._objective.rate, self._objective.progress = rate, progress
         try:
-            with autocast(device, self._dtype):
+            with autocast(device, self._dtype), quickest_attention(device, self._dtype):
                 loss = self._forward(*(torch.from_numpy(array).to(device) for array in batch))
             self._scaler.scale(loss).backward()
         except torch.OutOfMemoryError:
