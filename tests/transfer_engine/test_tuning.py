@@ -59,6 +59,8 @@ def test_a_tuned_folder_is_a_model_that_embeds_as_it_was_trained(
     trained = {name for name, parameter in network.named_parameters() if parameter.requires_grad}
     assert saved.keys() & dict(network.named_parameters()).keys() == trained
     assert result["trained_parameters"] == sum(saved[name].numel() for name in trained)
+    counted = [name for name, steps in saved.items() if name.endswith("batches_tracked") and steps > 0]
+    assert bool(counted) == (options[-1] == tiny_resnet)  # only a side network learns new statistics
     with torch.no_grad():
         features = network.body(
             network._normalised(pixels_of(dataset, network.blueprint.preprocessing))

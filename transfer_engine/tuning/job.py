@@ -77,7 +77,10 @@ class Job:
         ]
         # New batch statistics would move the features from under the head, and take long to make up for.
         objective = MatchLabels(
-            network, keep_statistics=True, smoothing=SMOOTHING, head_factor=HEAD_RATE / schedule.rate
+            network,
+            keep_statistics=method != "side",
+            smoothing=SMOOTHING,
+            head_factor=HEAD_RATE / schedule.rate,
         )
         stage = partial(
             Stage, self._title(method), objective, len(labelled), in_turn(feeds, len(views)), schedule

@@ -34,7 +34,13 @@ READ_BY = {
 
 DEFAULT_SIDE = "mobilenetv3_small_100"
 HEAD_RATE = 1e-3
-RATES = {"vpt-shallow": 1e-2, "vpt-deep": 1e-2, "partial": 1e-4, "full": 2e-5}  # any other's is the head's
+RATES = {
+    "vpt-shallow": 1e-2,
+    "vpt-deep": 1e-2,
+    "side": 1e-4,
+    "partial": 1e-4,
+    "full": 2e-5,
+}  # any other's is the head's
 
 
 @dataclass(frozen=True, kw_only=True)
