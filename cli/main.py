@@ -59,7 +59,7 @@ def main() -> None:
     """Exits with 2 if the user's input is at fault, and with 1 on any other failure."""
     # A machine that is being pre-empted gets SIGTERM. Unwinding commits finished work, as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # torch's import makes a million objects that live to the end. Searching them for garbage is wasted time.
+    # The objects that torch's import makes live to the end. Searching them for garbage is wasted time.
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)
     try:

@@ -15,7 +15,7 @@ from transfer_engine.adaptation.ssfa import THRESHOLD, FixMatch, Ssfa
 from transfer_engine.examples.classes import class_numbers
 from transfer_engine.examples.examples import Examples
 from transfer_engine.examples.feeds import feature_feeds, whole_images
-from transfer_engine.examples.marking import BATCH_PIXELS, Answer, answering
+from transfer_engine.examples.marking import Answer, answering, images_at_once
 from transfer_engine.networks.heads import PooledHead
 from transfer_engine.networks.network import Network
 from transfer_engine.training.frozen import Need
@@ -34,10 +34,7 @@ def proxymix_stage(
     examples, views, device = need.examples, len(need.views), trainer.team.device
     if isinstance(model, Network):
         recipe = model.blueprint.preprocessing
-        plain, block = (
-            whole_images(examples, recipe),
-            max(1, BATCH_PIXELS // (recipe.size[0] * recipe.size[1])),
-        )
+        plain, block = whole_images(examples, recipe), images_at_once(recipe.size)
     else:
         plain, block = feature_feeds(examples, need.spaces, need.views)[0], BLOCK_ROWS
     embed = answering(model.embedded, [plain], device, training_dtype(model, device))

@@ -4,13 +4,12 @@ import numpy as np
 import torch
 
 from embedstore import Store
+from embedstore.arrays import blocks_of
 from embedstore.devices import resolve_device
 from embedstore.store.store import Data
 from transfer_engine.bundles.bundle import Bundle
 from transfer_engine.training.precision import autocast, training_dtype
 from turtle_engine.runs.label_tables import Prediction, label_table
-
-BLOCK_ROWS = 8192
 
 
 class TorchRuntime:
@@ -31,8 +30,7 @@ def label_features(bundle: Bundle, data: Data, store: Store) -> Prediction:
     """The images are embedded in the bundle's own space, once."""
     head, dataset = bundle.head(), store.load(data, str(bundle.path.absolute()))
     vectors, labels, confidence = dataset.vectors(), np.empty(len(dataset), int), np.empty(len(dataset))
-    for start in range(0, len(dataset), BLOCK_ROWS):
-        rows = slice(start, start + BLOCK_ROWS)
+    for rows in blocks_of(vectors):
         best = head.logits(torch.tensor(vectors[rows])).softmax(1).max(1)
         labels[rows], confidence[rows] = best.indices.numpy(), best.values.numpy()
     table = label_table(bundle.classes, bundle.name_sources, dataset.column("key"), labels, confidence)

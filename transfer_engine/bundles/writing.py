@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors.torch import save
 
@@ -18,8 +17,8 @@ from transfer_engine.bundles import bundle as files
 from transfer_engine.bundles.bundle import Bundle, Rival
 from transfer_engine.bundles.exporting import export_onnx, measure_speed
 from transfer_engine.bundles.report import render_report
-from transfer_engine.examples.feeds import whole_images
 from transfer_engine.examples.marking import Exam
+from transfer_engine.examples.reading import read_whole
 from transfer_engine.networks.blueprint import Blueprint, TunedBlueprint
 from transfer_engine.networks.heads import Head
 from transfer_engine.networks.network import Network
@@ -121,8 +120,7 @@ def _export(outcome: Outcome, file: Path) -> dict[str, float]:
         assert isinstance(blueprint, TunedBlueprint)
         network = TunedNetwork(blueprint, network)
         network.load_state_dict(outcome.weights())
-    numbers = np.arange(len(shown))
-    pixels = whole_images(shown, blueprint.preprocessing)(numbers, np.zeros_like(numbers))
+    pixels = read_whole(shown, blueprint.preprocessing)
     difference = export_onnx(network, pixels, file)
     return {"onnx_bytes": file.stat().st_size, "onnx_difference": difference} | measure_speed(file, pixels)
 

@@ -12,13 +12,12 @@ from embedstore.arrays import unit_length
 from embedstore.backbones.encoder import TunedEncoder
 from embedstore.backbones.networks import load_network
 from embedstore.devices import fastest_dtype, resolve_device
-from embedstore.views import WHOLE_IMAGE
 from transfer_engine.diagnostics import measures
 from transfer_engine.diagnostics.probes import CrossValidated, fit_probe, shape_bias
 from transfer_engine.diagnostics.tracing import BATCH, Trace, Tracer
 from transfer_engine.examples.classes import class_numbers
 from transfer_engine.examples.examples import Examples
-from transfer_engine.examples.reading import read_views
+from transfer_engine.examples.reading import read_whole
 
 NOISE_BANDS, NOISE_IMAGES = 6, 128
 NOISE_SIZE = 0.15 * 255
@@ -50,11 +49,8 @@ class Conflicts:
 def examine(
     space: Space, examples: Examples, conflicts: Conflicts | None, seed: int, store: Store
 ) -> Findings:
-    device, recipe, pixels = (
-        resolve_device(store.device),
-        space.network.preprocessing,
-        _pixels(examples, space),
-    )
+    device, recipe = resolve_device(store.device), space.network.preprocessing
+    pixels = read_whole(examples, recipe)
     tracer = Tracer(space, device)
     for start in range(0, len(pixels), BATCH):
         tracer.add(pixels[start : start + BATCH])
@@ -86,16 +82,9 @@ def examine(
                     Progress(f"Probing {space.name}, {pooling}", depth, len(trace.values[pooling]))
                 )
         if conflicts is not None:
-            answers = fit_probe(clean, labels)(encode(list(_pixels(conflicts.examples, space))))
+            answers = fit_probe(clean, labels)(encode(list(read_whole(conflicts.examples, recipe))))
             bias = shape_bias(answers, conflicts.cues)
     return Findings(space, curves, hits, bias, trace.values["maps"])
-
-
-def _pixels(examples: Examples, space: Space) -> np.ndarray:
-    recipe = space.network.preprocessing
-    return np.concatenate(
-        [read_views(examples.dataset, row, [WHOLE_IMAGE], recipe) for row in examples.rows.tolist()]
-    )
 
 
 def _curves(trace: Trace) -> dict[str, Curve]:

@@ -113,7 +113,7 @@ class Exam:
 
     def answers(self, numbers: np.ndarray) -> Iterator[Answers]:
         """Of a batch, or of the pixels of one mask."""
-        step, truth = max(1, BATCH_PIXELS // (self.size[0] * self.size[1])), self.examples.truth
+        step, truth = images_at_once(self.size), self.examples.truth
         for start in range(0, len(numbers), step):
             chosen = numbers[start : start + step]
             with torch.no_grad():
@@ -127,6 +127,10 @@ class Exam:
                 size = true[number].shape[1:] if true else self.size
                 ours, theirs = (_best(resized(maps[number, None], size)) for maps in both)
                 yield Answers(ours, theirs, true[number] if true else None)
+
+
+def images_at_once(size: tuple[int, int]) -> int:
+    return max(1, BATCH_PIXELS // (size[0] * size[1]))
 
 
 def answering(

@@ -15,6 +15,8 @@ from embedstore.parallel import map_ahead
 from embedstore.sources.loose import READERS
 from embedstore.sources.rows import Failure
 from embedstore.spaces import Preprocessing
+from embedstore.views import WHOLE_IMAGE
+from transfer_engine.examples.examples import Examples
 
 
 def read_image(dataset: Dataset, row: int, enough: int | None = None) -> Image.Image:
@@ -48,6 +50,13 @@ def read_views(dataset: Dataset, row: int, views: Sequence[View], recipe: Prepro
     views = [view.inside(dataset.view(row)) for view in views]
     image = read_image(dataset, row, enough_for(recipe, min(view.shorter_side for view in views)))
     return np.stack([preprocess(replay(image, view), recipe) for view in views])
+
+
+def read_whole(examples: Examples, recipe: Preprocessing) -> np.ndarray:
+    """(images, height, width, 3), for as few as fit in memory."""
+    return np.concatenate(
+        [read_views(examples.dataset, row, [WHOLE_IMAGE], recipe) for row in examples.rows.tolist()]
+    )
 
 
 def enough_for(recipe: Preprocessing, share: float = 1.0) -> int:

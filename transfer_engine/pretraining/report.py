@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 
@@ -11,7 +10,7 @@ from embedstore.reports.thumbnails import data_url
 from transfer_engine.bundles.report import stage_charts
 from transfer_engine.examples.augmentations import GREY
 from transfer_engine.examples.examples import Examples
-from transfer_engine.examples.feeds import whole_images
+from transfer_engine.examples.reading import read_whole
 from transfer_engine.pretraining.hybrid import Hybrid, Masked
 from transfer_engine.training.loop import seeded
 
@@ -34,9 +33,8 @@ def render_report(record: dict[str, Any], objective: Hybrid, examples: Examples)
 
 @torch.no_grad()
 def _filled_in(masked: Masked, examples: Examples) -> list[dict[str, str]]:
-    numbers, device = np.arange(len(examples)), masked.token.device
-    feed = whole_images(examples, masked.student.blueprint.preprocessing)
-    pixels = torch.from_numpy(feed(numbers, np.zeros_like(numbers))).to(device).float()
+    device, recipe = masked.token.device, masked.student.blueprint.preprocessing
+    pixels = torch.from_numpy(read_whole(examples, recipe)).to(device).float()
     with seeded(device, 0):
         hidden = masked.hidden(len(pixels))
     filled = torch.where(hidden, masked.restored(masked.predict(pixels, hidden)), pixels)
