@@ -32,9 +32,11 @@ class Projection:
     basis: torch.Tensor  # (width, outputs)
     height: torch.Tensor  # (1,)
 
-    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        projected = (rows - self.centre) @ self.basis
-        return F.normalize(torch.cat([projected, self.height.expand(len(rows), 1)], dim=1))
+    def __call__(self, rows: torch.Tensor, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """In float32. `dtype` is that of the product."""
+        lifted = rows.new_empty(len(rows), self.basis.shape[1] + 1)
+        lifted[:, :-1], lifted[:, -1] = (rows - self.centre).to(dtype) @ self.basis.to(dtype), self.height
+        return F.normalize(lifted, out=lifted)
 
 
 def side_by_side(projections: Sequence[Projection], spaces: Sequence[torch.Tensor]) -> torch.Tensor:

@@ -9,6 +9,7 @@ from turtle_engine.encoder import Projection
 from turtle_engine.solver.geometry import Features, discriminant
 from turtle_engine.solver.inputs import UNKNOWN
 from turtle_engine.solver.pieces import one_hot
+from turtle_engine.solver.sphere import Sphere
 
 STEPS_PER_ROUND = 4
 BALANCING_STEPS = 5
@@ -50,13 +51,13 @@ def alternate(
 ) -> Labelling:
     """One round: refit the metric to the labels, then alternate centroids and labels in it."""
     projection = discriminant(features, memberships)
-    points = projection(features.rows)
+    points = features.seen_by(projection)
     bias = torch.zeros_like(memberships[0])
     for _ in range(steps):
         votes = _with_known(memberships, known)
-        sums = votes.T @ points
+        sums = points.sums(votes)
         cosines = held_out_cosines(points, votes, sums)
-        temperature = _temperature(cosines, memberships, points, heat)
+        temperature = _temperature(cosines, memberships, points.points, heat)
         logits = cosines / temperature
         if sizes is Sizes.LEARNED:
             bias = memberships.sum(0).clamp_min(1e-3).log()
@@ -66,17 +67,18 @@ def alternate(
     return Labelling(memberships, projection, sums, temperature, bias)
 
 
-def held_out_cosines(points: torch.Tensor, votes: torch.Tensor, sums: torch.Tensor) -> torch.Tensor:
-    """The cosine of each unit-length row to each centroid, computed as if the row had not voted."""
-    dots = (points @ sums.T).sub_(votes)
-    squared_lengths = torch.addcmul(sums.square().sum(1), votes, votes.add(dots, alpha=2), value=-1)
+def held_out_cosines(points: Sphere, votes: torch.Tensor, sums: torch.Tensor) -> torch.Tensor:
+    """The cosine of each row to each centroid, computed as if the row had not voted."""
+    lengths = sums.norm(dim=1)
+    dots = torch.addcmul(lengths, points.gaps_to(sums), lengths, value=-1).sub_(votes)
+    squared_lengths = torch.addcmul(lengths.square(), votes, votes.add(dots, alpha=2), value=-1)
     return dots.mul_(squared_lengths.clamp_min_(1e-3).rsqrt_()).clamp_(-1, 1)
 
 
-def silhouette(points: torch.Tensor, memberships: torch.Tensor) -> float:
+def silhouette(points: Sphere, memberships: torch.Tensor) -> float:
     """How much nearer rows lie to the nearest centroid than to the next, from 0 to 1."""
     # Two clusters lie on opposite sides of their mean whatever their shape: that earns no credit.
-    cosines = held_out_cosines(points, memberships, memberships.T @ points).clamp_min_(0)
+    cosines = held_out_cosines(points, memberships, points.sums(memberships)).clamp_min_(0)
     nearest, next_nearest = (1 - cosines.topk(2).values + 1e-7).T
     return 1 - float((nearest / next_nearest).mean())
 
@@ -96,7 +98,7 @@ def _temperature(
 ) -> torch.Tensor:
     """It bounds the classifier's weights, and so sets the margin that a cluster needs to survive."""
     own = torch.dot(cosines.flatten(), memberships.flatten()) / len(cosines)
-    contrast, spread = own - points[:, -1].mean(), 1 - own
+    contrast, spread = own - points[:, -1].float().mean(), 1 - own
     # Tight clusters stay apart however close they lie, compared with the rest.
     temperature = heat * contrast.minimum(4 * spread)
     # In few dimensions that would be colder than the Gaussian mixture of this spread, and overrule the prior.

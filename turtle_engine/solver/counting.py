@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from embedstore.progress import OnProgress, Progress
 from turtle_engine.solver.alternation import Labelling, Sizes, silhouette
 from turtle_engine.solver.problem import ANY_SIZES, Problem
+from turtle_engine.solver.sphere import Sphere
 
 HEAT = 0.08
 SHRINKAGE = 0.85  # from one candidate to the next
@@ -65,7 +66,7 @@ def _score(problem: Problem, labelling: Labelling) -> float:
     """
     count, labels, features = len(labelling.bias), labelling.labels, problem.features
     neighbours = problem.points if features.euclidean else F.normalize(problem.points[:, :-1])
-    views = (labelling.projection(features.rows), neighbours)
+    views = (features.seen_by(labelling.projection), Sphere(neighbours, features.dtype))
     apart = math.prod(silhouette(view, labelling.memberships) for view in views)
     kept = 1 - problem.judge.leakage(labels, count)
     # Known rows in clusters with no name show that the user's classes are broader than these.

@@ -9,6 +9,7 @@ import torch
 
 from turtle_engine.encoder import Projection, side_by_side
 from turtle_engine.solver.graph import Graph
+from turtle_engine.solver.sphere import Sphere, search_dtype
 
 COMPONENTS = 256  # kept of each space; up to twice as many for more clusters than that
 ROWS_PER_COMPONENT = 8  # with fewer, a linear classifier fits almost any labelling
@@ -39,6 +40,14 @@ class Features:
         return self.centred.T @ self.centred / len(self.rows)
 
     @property
+    def dtype(self) -> torch.dtype:
+        """Of the large products. Where distances matter, an outlier can leave all else in the last digits."""
+        return torch.float32 if self.euclidean else search_dtype(self.rows.device)
+
+    def seen_by(self, projection: Projection) -> Sphere:
+        return Sphere(projection(self.rows, self.dtype), self.dtype)
+
+    @property
     def crowding(self) -> float:
         """Columns per row. The higher it is, the more of a covariance is chance, and must be shrunk away."""
         return self.rows.shape[1] / self.rows.shape[0]
@@ -50,22 +59,31 @@ class Features:
         return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
 
 
-def prepare(spaces: Sequence[torch.Tensor], n_clusters: int, euclidean: bool | None = None) -> Features:
-    """Reduces each space to its principal components. By default the data decide on `euclidean`."""
+def prepare(spaces: Sequence[torch.Tensor], n_clusters: int) -> Features:
+    """Reduces each space to its principal components."""
     affordable = min(COMPONENTS, len(spaces[0]) // ROWS_PER_COMPONENT)
     n_components = max(FEW_DIMENSIONS, affordable, min(n_clusters, 2 * COMPONENTS))
     maps, lengths_matter = [], []
     for rows in spaces:
         centre = rows.mean(0)
-        unit = (rows - centre).abs().max().clamp_min(1e-30)  # keeps squares within float32's range
-        centred = (rows - centre) / unit
+        centred = rows - centre
+        unit = centred.abs().max().clamp_min(1e-30)  # keeps squares within float32's range
+        centred /= unit
         variances, axes = _eigen(centred.T @ centred)
         lengths_matter.append(_lengths_matter(centred.norm(dim=1), variances))
         maps.append((rows, centre, axes[:, :n_components] / unit))
-    if euclidean is None:
-        euclidean = any(lengths_matter)
-    projections = [_onto_sphere(*parts, euclidean) for parts in maps]
-    return Features(side_by_side(projections, spaces), projections, euclidean)
+    return _reduced(maps, any(lengths_matter))
+
+
+def prepare_like(spaces: Sequence[torch.Tensor], other: Features) -> Features:
+    """For rows with the mean and covariance of the `other`'s, and so the same principal components."""
+    maps = [(rows, p.centre, p.basis) for rows, p in zip(spaces, other.projections, strict=True)]
+    return _reduced(maps, other.euclidean)
+
+
+def _reduced(maps: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]], euclidean: bool) -> Features:
+    projections = [_onto_sphere(rows, centre, basis, euclidean) for rows, centre, basis in maps]
+    return Features(side_by_side(projections, [rows for rows, *_ in maps]), projections, euclidean)
 
 
 def shared_view(features: Features) -> torch.Tensor:
@@ -79,18 +97,23 @@ def shared_view(features: Features) -> torch.Tensor:
         correlations, axes = _eigen(between_spaces)
         if correlations[0] > 0:
             basis = whiten @ (axes * correlations)[:, : COMPONENTS // 2]
-            return _onto_sphere(features.rows, features.centre, basis, euclidean=False)(features.rows)
+            return _onto_sphere(features.rows, features.centre, basis, euclidean=False)(
+                features.rows, features.dtype
+            )
     return features.rows / len(columns) ** 0.5
 
 
 def neighbour_view(features: Features, graph: Graph, n_clusters: int) -> torch.Tensor:
     """The rows in the directions along which neighbours agree: discriminant analysis without classes."""
     whiten = _whitener(features.covariance, NEIGHBOUR_RIDGE + features.crowding)
-    with_neighbours = features.centred.T @ graph.average(features.centred) / len(features.rows)
+    own, theirs = features.centred.to(features.dtype), graph.average(features.centred).to(features.dtype)
+    with_neighbours = (own.T @ theirs).float() / len(own)
     agreements, axes = _eigen(whiten.T @ (with_neighbours + with_neighbours.T) @ whiten / 2)
     weights = (agreements / agreements[0].clamp_min(1e-12)).clamp_min(1e-3) ** 1.5
     basis = whiten @ (axes * weights)[:, : max(COMPONENTS, n_clusters) // 2]
-    return _onto_sphere(features.rows, features.centre, basis, features.euclidean, lift=0.8)(features.rows)
+    return _onto_sphere(features.rows, features.centre, basis, features.euclidean, lift=0.8)(
+        features.rows, features.dtype
+    )
 
 
 def discriminant(features: Features, memberships: torch.Tensor) -> Projection:

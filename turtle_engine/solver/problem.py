@@ -1,6 +1,7 @@
 """The sample as the search sees it, and the three moves from which every search is made."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from turtle_engine.solver.graph import Graph, neighbour_graph
 from turtle_engine.solver.inputs import UNKNOWN
 from turtle_engine.solver.merging import Linkage, merge
 from turtle_engine.solver.pieces import cut_into_pieces
+from turtle_engine.solver.sphere import Sphere
 
 NEIGHBOURS = 10
 # Both absorb small pieces first. The first then lets a cluster grow freely; the second holds it back.
@@ -33,14 +35,21 @@ class Problem:
     def n_rows(self) -> int:
         return len(self.points)
 
+    @cached_property
+    def sphere(self) -> Sphere:
+        return Sphere(self.points, self.features.dtype)
+
     @property
     def n_known_classes(self) -> int:
         return int(self.known.max()) + 1
 
+    @cached_property
+    def smoothed(self) -> Sphere:
+        """Two steps of the walk draw rows towards the middle of their group."""
+        return Sphere(F.normalize(self.graph.average(self.graph.average(self.points))), self.features.dtype)
+
     def pieces(self, count: int, rng: np.random.Generator) -> torch.Tensor:
-        # Two steps of the walk draw rows towards the middle of their group.
-        smoothed = F.normalize(self.graph.average(self.graph.average(self.points)))
-        return cut_into_pieces(smoothed, count, self.known, rng)
+        return cut_into_pieces(self.smoothed, count, self.known, rng)
 
     def merged(self, memberships: torch.Tensor, n_clusters: int, linkage: Linkage) -> torch.Tensor:
         return merge(memberships, n_clusters, self.graph, self.points, linkage, self.n_known_classes)
@@ -57,6 +66,6 @@ class Problem:
 def pose(features: Features, known: torch.Tensor, n_clusters: int) -> Problem:
     """Builds both graphs. `n_clusters` may be a guess."""
     k = min(NEIGHBOURS, max(2, len(known) // (2 * n_clusters)))
-    judge = neighbour_graph(shared_view(features), k)
+    judge = neighbour_graph(Sphere(shared_view(features), features.dtype), k)
     points = neighbour_view(features, judge, n_clusters)
-    return Problem(features, known, judge, points, neighbour_graph(points, 3 * k))
+    return Problem(features, known, judge, points, neighbour_graph(Sphere(points, features.dtype), 3 * k))

@@ -84,8 +84,6 @@ def _reading_order(known: np.ndarray, most_known: int, rng: np.random.Generator)
 
 
 def _fingerprints(block: Sequence[torch.Tensor]) -> list[int]:
-    """A 64-bit hash of each row. Integer sums are exact, so equal rows always agree."""
-    bits = (torch.cat(list(block), dim=1) + 0.0).view(torch.int32).long()  # adding zero turns -0 into 0
-    factors = np.random.default_rng(0).integers(2**63, size=bits.shape[1]) | 1
-    # The low bits of small whole numbers and of float16 values are all zero; fold the high ones in.
-    return ((bits ^ (bits >> 16)) * torch.from_numpy(factors).to(bits.device)).sum(1).tolist()
+    """A 64-bit hash of each row."""
+    rows = torch.cat(list(block), dim=1).add_(0.0).cpu().numpy()  # adding zero turns -0 into 0
+    return [hash(row.tobytes()) for row in rows]

@@ -92,7 +92,7 @@ def cost(problem: Problem, labelling: Labelling) -> float:
     faults = trust * problem.known_error(labels) + float((sizes == 0).float().mean()) ** 2
     if problem.features.euclidean:
         # In few dimensions a cut through the middle of a blob severs hardly any edges.
-        return faults - SILHOUETTE_WEIGHT * silhouette(problem.points, labelling.memberships)
+        return faults - SILHOUETTE_WEIGHT * silhouette(problem.sphere, labelling.memberships)
     # Sizes that come out nearly equal are unlikely to be an accident, so they count as evidence.
     unevenness = math.log(float(sizes.clamp_min(1).log().std()) + 0.1)
     return faults + problem.judge.cut(labels) + EVENNESS_WEIGHT * unevenness

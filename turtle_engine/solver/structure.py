@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from turtle_engine.solver.alternation import silhouette
-from turtle_engine.solver.geometry import Features, prepare
+from turtle_engine.solver.geometry import Features, prepare, prepare_like
 from turtle_engine.solver.inputs import UNKNOWN
 from turtle_engine.solver.problem import ANY_SIZES, pose
 
@@ -29,7 +29,7 @@ def measure_structure(spaces: Sequence[torch.Tensor], n_clusters: int, rng: np.r
     chosen = rng.permutation(len(spaces[0]))[: max(SURVEYED_ROWS, ROWS_PER_GROUP * n_clusters)]
     surveyed, n_rows = [rows[chosen] for rows in spaces], len(chosen)
     features = prepare(surveyed, 2)
-    twin = prepare(gaussian_twin(surveyed, rng), 2, features.euclidean)
+    twin = prepare_like(gaussian_twin(surveyed, rng), features)
     leakage, overlap = _separation(features, n_clusters, rng)
     twin_leakage, twin_overlap = _separation(twin, n_clusters, rng)
     # A small sample has gaps by chance, so its differences are discounted.
@@ -66,6 +66,6 @@ def _separation(features: Features, n_clusters: int, rng: np.random.Generator) -
     while count >= 2:
         memberships = problem.merged(memberships, count, ANY_SIZES)
         leakage = problem.judge.leakage(memberships.argmax(1), count) / (1 - 1 / count)
-        levels.append((leakage, 1 - silhouette(problem.points, memberships)))
+        levels.append((leakage, 1 - silhouette(problem.sphere, memberships)))
         count = min(count - 1, round(0.7 * count))
     return np.array(levels).T

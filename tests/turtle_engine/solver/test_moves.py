@@ -11,10 +11,15 @@ from turtle_engine.solver.geometry import prepare, shared_view
 from turtle_engine.solver.graph import Graph, neighbour_graph
 from turtle_engine.solver.merging import Linkage, merge
 from turtle_engine.solver.pieces import cut_into_pieces, one_hot
+from turtle_engine.solver.sphere import Sphere
 
 
 def normal(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def exact(points):
+    return Sphere(points, torch.float32)
 
 
 def unknown(n_rows):
@@ -27,15 +32,23 @@ def test_held_out_cosines_equal_refitting_without_each_row():
     slow = torch.stack(
         [F.normalize(votes[rest].T @ points[rest]) @ points[row] for row, rest in enumerate(others)]
     )
-    torch.testing.assert_close(held_out_cosines(points, votes, votes.T @ points), slow)
+    torch.testing.assert_close(held_out_cosines(exact(points), votes, votes.T @ points), slow)
 
 
-def test_neighbours_found_in_blocks_are_the_exact_ones(monkeypatch):
+@pytest.mark.parametrize("n_rows", [5, 30, 64, 203])
+def test_neighbours_found_in_blocks_and_groups_are_the_exact_ones(monkeypatch, n_rows):
     monkeypatch.setattr(graph_module, "BLOCK_ROWS", 7)
-    points = F.normalize(normal(30, 5))
-    graph = neighbour_graph(points, 4)
+    points = F.normalize(normal(n_rows, 5))
+    graph = neighbour_graph(exact(points), 4)
     assert torch.equal(graph.neighbours, torch.cdist(points, points).argsort(1)[:, 1:5])
-    torch.testing.assert_close(graph.weights.sum(1), torch.ones(30))
+    torch.testing.assert_close(graph.weights.sum(1), torch.ones(n_rows))
+
+
+def test_half_precision_keeps_gaps_that_its_cosines_would_lose():
+    points = F.normalize(normal(1, 64) + 0.03 * normal(50, 64, seed=1))
+    gaps = (1 - points @ points.T).fill_diagonal_(0)
+    assert gaps.max() < torch.finfo(torch.bfloat16).eps / 4
+    torch.testing.assert_close(Sphere(points, torch.bfloat16).gaps_to(points), gaps, atol=1e-5, rtol=0.05)
 
 
 def test_cut_leakage_and_traffic_on_a_ring():
@@ -51,7 +64,7 @@ def islands():
     """Three groups of 40 rows, each cut into two pieces: pieces g and g + 3 make up group g."""
     pieces = torch.arange(120) % 6
     points = F.normalize(torch.eye(3, 10)[pieces % 3] + 0.05 * normal(120, 10))
-    return points, neighbour_graph(points, 10), pieces
+    return points, neighbour_graph(exact(points), 10), pieces
 
 
 def test_merging_joins_the_pieces_of_each_island(islands):
@@ -70,7 +83,7 @@ def test_pieces_are_pure_and_the_first_grow_from_the_known_rows(islands):
     points, _, groups = islands
     known = unknown(120)
     known[2], known[0] = 0, 1
-    pieces = cut_into_pieces(points, 9, known, np.random.default_rng(0)).argmax(1)
+    pieces = cut_into_pieces(exact(points), 9, known, np.random.default_rng(0)).argmax(1)
     assert all(len((groups[pieces == piece] % 3).unique()) == 1 for piece in range(9))
     assert (pieces[2], pieces[0]) == (0, 1)
 
@@ -93,7 +106,7 @@ def test_the_shared_view_drops_a_grouping_that_only_one_space_has():
     shared, private = torch.arange(600) % 4, torch.arange(600) // 4 % 4
     first = normal(600, 60) + 4 * torch.eye(4, 60)[shared] + 8 * torch.eye(4, 60).flip(1)[private]
     second = normal(600, 60, seed=1) + 4 * torch.eye(4, 60)[shared]
-    graph = neighbour_graph(shared_view(prepare([first, second], 4)), 10)
+    graph = neighbour_graph(exact(shared_view(prepare([first, second], 4))), 10)
     assert graph.cut(shared) < 0.05
     assert graph.cut(private) > 0.5
 
