@@ -1,12 +1,14 @@
 """The arguments and options that commands share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from cli.terminal import suggest_store
 from embedstore.errors import InputError
 
 if TYPE_CHECKING:
@@ -62,6 +64,40 @@ def chosen_models(models: list[str] | None, preset: str | None, fast: bool = Fal
     )
 
 
+def store_of_run(given: str | None, folders: Sequence[Path | None], *data: str | None) -> str | None:
+    """The store `given`, else that of the first run in `folders` if it can serve, else None: the default."""
+    from embedstore.io.remote import is_url
+    from embedstore.store.datasets import versions
+    from embedstore.store.layout import Layout, default_address
+    from embedstore.store.naming import DATASET_PREFIX
+    from turtle_engine import Run
+
+    if given:
+        return given
+    names = [word.removeprefix(DATASET_PREFIX) for word in data if word]
+    for folder in filter(None, folders):
+        with suppress(InputError, OSError):  # not a run, or its store is out of reach
+            own = Layout(Run.open(folder).store)
+            is_read_only = not (is_url(own.address) or os.access(own.address, os.W_OK))
+            if own.id is None or (names and is_read_only):
+                continue
+            if not any(
+                versions(Layout(default_address()), name) for name in names if not versions(own, name)
+            ):
+                return own.address
+    return None
+
+
+def as_data(name: str, store: "Store") -> str:
+    """A dataset's name as DATA, which a folder of the same name would make ambiguous."""
+    from embedstore.store.naming import DATASET_PREFIX, dataset_named
+
+    with suppress(InputError):
+        dataset_named(store.layout, name)
+        return name
+    return DATASET_PREFIX + name
+
+
 @contextmanager
 def open_store(
     path: str | Path | None, device: str | None = None, batch_size: int | None = None, ray: str | None = None
@@ -69,6 +105,9 @@ def open_store(
     """A store whose progress shows on stderr until the block ends."""
     from cli.progress import progress_display
     from embedstore import Store
+    from embedstore.io.places import absolute
+    from embedstore.store.layout import default_address
 
+    suggest_store(str(path) if path and absolute(path) != absolute(default_address()) else None)
     with progress_display() as on_progress:
         yield Store(path, device=device, batch_size=batch_size, ray=ray, on_progress=on_progress)

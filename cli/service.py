@@ -22,17 +22,20 @@ from embedstore.store.store import Model
 from retrieval.service.clip_retrieval_routes import clip_retrieval_routes
 from retrieval.service.finder import Finder
 from retrieval.service.search_routes import search_routes
-from transfer_engine.bundles.bundle import is_bundle
+from transfer_engine.bundles.bundle import Bundle, is_bundle
 from transfer_engine.bundles.routes import bundle_routes
+from turtle_engine.runs.run import Run
 from turtle_engine.service.job_routes import job_routes
 from turtle_engine.service.run_routes import run_routes
 from turtle_engine.service.workspace import Workspace
 
 WEB = Path(__file__).with_name("web")
 
+Folder = str | Path | Run | Bundle
+
 
 def create_app(
-    folders: Sequence[str | Path] = (),
+    folders: Sequence[Folder] = (),
     *,
     store: Store | None = None,
     models: Sequence[Model] | None = None,
@@ -84,9 +87,10 @@ def create_app(
     return app
 
 
-def _by_name(folders: Sequence[str | Path]) -> dict[str, Path]:
+def _by_name(folders: Sequence[Folder]) -> dict[str, Path]:
     named: dict[str, Path] = {}
-    for folder in (user_path(folder).resolve() for folder in folders):
+    for given in folders:
+        folder = user_path(given.path if isinstance(given, Run | Bundle) else given).resolve()
         if named.setdefault(printable(folder.name), folder) != folder:
             raise InputError(
                 f"Two folders are called '{folder.name}', and requests know them by that name; rename one."

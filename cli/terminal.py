@@ -3,7 +3,8 @@
 import json
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,14 +12,38 @@ if TYPE_CHECKING:
 
 MAX_NAMED_FAILURES = 20
 
+_store_words: list[str] = []
+
 
 def say(text: str) -> None:
     print(_plain(text))
 
 
+def suggest_store(address: str | None) -> None:
+    """The store that `suggest` names from now on. The default one, None, needs no naming."""
+    _store_words[:] = ["--store", address] if address else []
+
+
 def suggest(*words: object) -> None:
-    """A command's last line: the next one to try."""
-    say(f"Next: embedstore {shlex.join(map(str, words))}")
+    """A command's last line: the next one to try, on the same store unless `words` name another."""
+    line = [*map(str, words), *([] if "--store" in words else _store_words)]
+    say(f"Next: embedstore {shlex.join(line)}")
+
+
+def flags(**options: object) -> list[object]:
+    """Words for `suggest`. An option that is None is left out, and a list is repeated."""
+    return [
+        word
+        for name, given in options.items()
+        for value in (given if isinstance(given, list) else [given])
+        if value is not None
+        for word in (f"--{name}", value)
+    ]
+
+
+def unused(name: str, is_taken: Callable[[str], bool]) -> str:
+    """NAME or NAME-2 and so on, so that a pasted line replaces nothing."""
+    return next(word for n in count(1) if not is_taken(word := name if n == 1 else f"{name}-{n}"))
 
 
 def complain(text: str) -> None:
@@ -45,6 +70,18 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row))
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def describe_counts(counts: dict[str, int]) -> str:
+    return "{images:,} images, {failed:,} skipped; {computed:,} vectors computed, {cached:,} cached.".format(
+        **counts
+    )
+
+
+def describe_bytes(size: float) -> str:
+    from rich.filesize import decimal
+
+    return decimal(round(size))
 
 
 def report_skipped(failures: Sequence["Failure"]) -> list[dict[str, str]]:

@@ -55,6 +55,8 @@ def test_the_commands(cli, store, serve):
         outcome = cli(*step)
         assert outcome.status == 0, outcome.err
         assert outcome.out.splitlines()[-1].startswith("Next: embedstore ")
+        if step[0] == "transfer-set":
+            assert f"Next: {blocks('sh')[4]}" in outcome.out
     assert (len(store.dataset("collection")), len(store.dataset("clean"))) == (37, 36)
     with Path("labels.csv").open() as file:
         assert [row["key"].split("-")[0] == row["name"] for row in csv.DictReader(file)] == [True] * 6
@@ -68,5 +70,6 @@ def test_the_commands(cli, store, serve):
 def test_the_python():
     exec(*blocks("python"), names := {})
     labels = names["labels"].to_pydict()
+    assert Path("labels.csv").is_file()
     assert np.array_equal([key.split("-")[0] for key in labels["key"]], labels["name"])
     assert "/v1/bundles/{bundle}/predict" in names["app"].openapi()["paths"]

@@ -4,7 +4,7 @@ import os
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from cli.terminal import complain, print_json, report_skipped, say, suggest
+from cli.terminal import complain, describe_bytes, print_json, report_skipped, say, suggest
 
 if TYPE_CHECKING:
     from transfer_engine import Bundle
@@ -48,7 +48,7 @@ def show_bundle(bundle: "Bundle", as_json: bool, with_notes: bool = True) -> Non
         )
     if "onnx_bytes" in metrics:
         say(
-            f"{bundle.path / 'model.onnx'} is {metrics['onnx_bytes'] / 1e6:.1f} MB, and takes "
+            f"{bundle.path / 'model.onnx'} is {describe_bytes(metrics['onnx_bytes'])}, and takes "
             f"{metrics['latency_ms']:.1f} ms an image ({metrics['images_per_second']:,.0f} images/s in "
             "batches)."
         )

@@ -9,13 +9,14 @@ from typer import Option
 
 import transfer_engine
 from cli.commands.training_options import PANEL
+from cli.help import Command
 from cli.options import Data, Device, Json, Models, Preset, Seed, StorePath, chosen_models, open_store
-from cli.terminal import print_json, report_skipped, say, suggest
+from cli.terminal import flags, print_json, report_skipped, say, suggest
 
 app = typer.Typer()
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def diagnose(
     data: Data,
     out: Annotated[Path, Option(help="The folder for the report.")] = Path("diagnosis"),
@@ -56,5 +57,4 @@ def diagnose(
         return print_json({"out": out} | asdict(result) | {"skipped": skipped})
     say(result.advice)
     say(f"Open {out / 'report.html'}.")
-    if result.recommended:
-        suggest("embed", data, "--model", result.recommended)
+    suggest("discover", data, *flags(model=result.recommended or list(result.models), out="run/"))

@@ -1,5 +1,6 @@
 """Commands that find categories and put them to use."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +10,7 @@ from typer import Argument, Option
 
 import transfer_engine
 import turtle_engine
-from cli.commands.store import describe_counts
+from cli.help import Command
 from cli.options import (
     DATA_HELP,
     BatchSize,
@@ -23,10 +24,22 @@ from cli.options import (
     RunFolder,
     Seed,
     StorePath,
+    as_data,
     chosen_models,
     open_store,
+    store_of_run,
 )
-from cli.terminal import complain, print_json, print_table, report_skipped, say, suggest
+from cli.terminal import (
+    complain,
+    describe_counts,
+    flags,
+    print_json,
+    print_table,
+    report_skipped,
+    say,
+    suggest,
+    unused,
+)
 from embedstore.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,7 +52,7 @@ MAX_PRINTED_CLUSTERS = 20
 app = typer.Typer()
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def discover(
     data: Annotated[str | None, Argument(metavar="[DATA]", help=DATA_HELP)] = None,
     out: Annotated[Path | None, Option(help="The run folder to write.")] = None,
@@ -119,7 +132,7 @@ def discover(
     _show_run(run, store, as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def demo(
     out: Annotated[Path, Option(help="The run folder to write.")] = Path("demo-run"),
     images: Annotated[int, Option(help="How many of the 1,797 digits to use.")] = 600,
@@ -135,9 +148,9 @@ def demo(
     _show_run(run, store, as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def predict(
-    run: Annotated[Path, Argument(metavar="RUN", help="A run folder or a model bundle.")],
+    run: Annotated[Path, Argument(metavar="RUN|BUNDLE", help="A run folder or a model bundle.")],
     data: Data,
     out: Annotated[Path, Option(help="A .parquet or .csv file; for a segmentation model, a folder.")],
     batch_size: BatchSize = None,
@@ -152,7 +165,7 @@ def predict(
     from transfer_engine.bundles.bundle import is_bundle
 
     engine = transfer_engine if is_bundle(run) else turtle_engine
-    with open_store(store_path, device, batch_size) as store:
+    with open_store(store_of_run(store_path, [run], data), device, batch_size) as store:
         result = engine.predict(run, data, out, store=store)
     skipped = report_skipped(result.skipped)
     if as_json:
@@ -160,10 +173,13 @@ def predict(
             {"out": out, "images": len(result.labels), "failed": len(skipped), "skipped": skipped}
         )
     say(f"Labelled {len(result.labels):,} images in {out}.")
-    suggest("serve", run)
+    with suppress(InputError):
+        if engine is turtle_engine:  # only a store with the run's own images can serve it
+            turtle_engine.Run.open(run).open_dataset(store)
+        suggest("serve", run)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def evaluate(
     run: RunFolder,
     labels: Annotated[
@@ -178,7 +194,7 @@ def evaluate(
 
     embedstore evaluate run/ --labels truth.csv
     """
-    with open_store(store_path or turtle_engine.Run.open(run).store, device) as store:
+    with open_store(store_of_run(store_path, [run]), device) as store:
         result = turtle_engine.evaluate(run, labels, seed=seed, store=store)
     for method, reason in result.skipped.items():
         complain(f"Left out {method}: {reason}")
@@ -197,11 +213,11 @@ def evaluate(
     print_table(
         ["method", "accuracy", "NMI", "ARI"], [[title, s.accuracy, s.nmi, s.ari] for title, s in rows.items()]
     )
-    say("If the probe is far ahead of the run, a few known labels will help.")
-    suggest("discover", turtle_engine.Run.open(run).dataset["name"], "--labels", "known.csv", "--out", "run/")
+    say("If the probe is far ahead of the run, a few labels in known.csv (key, label) will help.")
+    _suggest_guided(turtle_engine.Run.open(run), store)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def organize(
     run: RunFolder,
     out: Annotated[Path, Option(help="The folder to fill.")],
@@ -213,13 +229,22 @@ def organize(
 
     embedstore organize run/ --out sorted/
     """
-    with open_store(store_path or turtle_engine.Run.open(run).store) as store:
+    with open_store(store_of_run(store_path, [run])) as store:
         result = turtle_engine.organize(run, out, copy=copy, store=store)
     skipped, images = report_skipped(result.skipped), sum(result.folders.values())
     if as_json:
-        return print_json({"out": out, "images": images, "folders": result.folders, "skipped": skipped})
+        counts = {"images": images, "failed": len(skipped)}
+        return print_json({"out": out} | counts | {"folders": result.folders, "skipped": skipped})
     say(f"Sorted {images:,} images into {len(result.folders):,} folders under {out}.")
     suggest("distill", "--from-run", run, "--out", "model/")
+
+
+def _suggest_guided(run: "Run", store: "Store") -> None:
+    """The same run with known labels, in a new folder beside it."""
+    folder = run.path.resolve() if run.path.name in ("", "..") else run.path
+    out = unused(f"{folder}-guided", lambda path: Path(path).exists())
+    options = flags(model=[space.name for space in run.spaces], labels="known.csv", out=out)
+    suggest("discover", as_data(run.dataset["name"], store), "-k", run.n_clusters, *options)
 
 
 def _show_run(run: "Run", store: "Store", as_json: bool) -> None:

@@ -22,8 +22,9 @@ from cli.commands.training_options import (
     Void,
     void_value,
 )
-from cli.options import Device, Json, Models, Preset, Seed, StorePath, chosen_models, open_store
-from cli.terminal import complain, print_json
+from cli.help import Command
+from cli.options import Device, Json, Models, Preset, Seed, StorePath, chosen_models, open_store, store_of_run
+from cli.terminal import complain, describe_bytes, print_json
 from embedstore.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def distill(
     out: BundleOut,
     labelled: Annotated[str | None, Option(metavar="DATA", help=LABELLED_HELP)] = None,
@@ -113,7 +114,7 @@ def distill(
 
     if dry_run and is_launched():
         raise InputError("--dry-run needs one process; run it without torchrun.")
-    with open_store(store_path, device) as store:
+    with open_store(store_of_run(store_path, [from_run], transfer, gallery, test), device) as store:
         bundle = transfer_engine.distill(
             out,
             labelled=labelled,
@@ -137,7 +138,7 @@ def _describe_forecast(forecast: "Forecast") -> list[str]:
     height, width = forecast.size
     teacher = (
         f"The teacher has {forecast.vectors:,} views to embed, once: "
-        f"about {_duration(forecast.embedding_seconds)} and {forecast.bytes / 1e6:,.1f} MB of disk."
+        f"about {_duration(forecast.embedding_seconds)} and {describe_bytes(forecast.bytes)} of disk."
         if forecast.vectors
         else "The store holds all that the teacher needs."
     )

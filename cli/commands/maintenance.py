@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from cli.help import Command
 from cli.options import Json, StorePath, open_store
-from cli.terminal import complain, print_json, say
+from cli.terminal import complain, describe_bytes, print_json, say, suggest
 
 if TYPE_CHECKING:
     from embedstore.maintenance.tidying import Tidying
@@ -16,7 +17,7 @@ PANEL = "Upkeep"
 app = typer.Typer()
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def verify(
     repair: Annotated[
         bool, Option("--repair", help="Drop what is damaged, for the next run to redo.")
@@ -39,10 +40,12 @@ def verify(
             say(sentence)
         verdict = "all sound" if result.ok else f"{len(result.problems):,} damaged"
         say(f"Checked {result.vectors:,} vectors and {result.datasets:,} datasets: {verdict}.")
+        if not (result.ok or repair):
+            suggest("verify", "--repair")
     raise typer.Exit(0 if result.ok else 1)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def compact(store_path: StorePath = None, as_json: Json = False) -> None:
     """Merge small segments, and delete what killed commands left behind."""
     with open_store(store_path) as store:
@@ -54,7 +57,7 @@ def compact(store_path: StorePath = None, as_json: Json = False) -> None:
     )
 
 
-@app.command("rm", rich_help_panel=PANEL)
+@app.command("rm", cls=Command, rich_help_panel=PANEL)
 def remove(
     dataset: Annotated[str | None, Argument(metavar="[DATASET]", help="A dataset's name.")] = None,
     model: Annotated[str | None, Option("--model", "-m", help="Instead, a space's name or id.")] = None,
@@ -72,7 +75,7 @@ def remove(
     _show(result, f"Removed {what}{result.fewer_vectors:,} vectors", as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def relocate(
     dataset: Annotated[str, Argument(metavar="DATASET", help="A dataset's name.")],
     source: Annotated[str, Argument(metavar="SOURCE", help="Where its images are now.")],
@@ -91,8 +94,7 @@ def relocate(
 
 
 def _show(result: "Tidying", done: str, as_json: bool) -> None:
-    from rich.filesize import decimal
-
     if as_json:
         return print_json(asdict(result))
-    say(f"{done} and freed {decimal(result.freed_bytes)}; the store holds {decimal(result.bytes)}.")
+    freed, held = describe_bytes(result.freed_bytes), describe_bytes(result.bytes)
+    say(f"{done} and freed {freed}; the store holds {held}.")

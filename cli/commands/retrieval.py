@@ -1,31 +1,61 @@
 """Commands that search a gallery, find its duplicates and draw transfer sets from it."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 import retrieval
-from cli.options import DATA_HELP, Data, Device, Json, Seed, StorePath, open_store
-from cli.terminal import complain, print_json, print_table, report_skipped, say, suggest
+from cli.help import Command
+from cli.options import DATA_HELP, Data, Device, Json, Seed, StorePath, as_data, open_store
+from cli.terminal import (
+    complain,
+    describe_bytes,
+    flags,
+    print_json,
+    print_table,
+    report_skipped,
+    say,
+    suggest,
+    unused,
+)
+from embedstore.errors import InputError
+
+if TYPE_CHECKING:
+    from embedstore import Store
 
 PANEL = "Retrieval"
 MAX_PRINTED_ROWS = 100
 app = typer.Typer()
 
 FirstModel = Annotated[
-    str | None, Option("--model", "-m", show_default="the first", help="The space to use.")
+    str | None,
+    Option(
+        "--model",
+        "-m",
+        show_default="the first",
+        help="The space to use. Of the default models, CLIP is first.",
+    ),
 ]
-LastModel = Annotated[str | None, Option("--model", "-m", show_default="the last", help="The space to use.")]
+LastModel = Annotated[
+    str | None,
+    Option(
+        "--model",
+        "-m",
+        show_default="the last",
+        help="The space to use. Of the default models, DINOv2 is last.",
+    ),
+]
 Where = Annotated[
     list[str] | None,
     Option(metavar="CONDITION", help="Such as label=cat, 'width>=200' or caption~beach. Repeatable."),
 ]
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def search(
     data: Data,
     text: Annotated[list[str] | None, Option(help="Words to look for. Repeatable.")] = None,
@@ -72,15 +102,18 @@ def search(
         about = {"space": result.space, "method": result.method, "out": out, "skipped": skipped}
         return print_json({"hits": hits.to_pylist()} | about)
     if out is not None:
-        return say(f"Found {len(hits):,} hits. Open {out}.")
-    if not len(hits):
-        return say("No image meets those conditions.")
-    print_table(hits.column_names, [list(row.values()) for row in hits[:MAX_PRINTED_ROWS].to_pylist()])
-    if len(hits) > MAX_PRINTED_ROWS:
-        say(f"... and {len(hits) - MAX_PRINTED_ROWS:,} more; --out and --json give them all.")
+        say(f"Found {len(hits):,} hits. Open {out}.")
+    elif not len(hits):
+        say("No image meets those conditions.")
+    else:
+        print_table(hits.column_names, [list(row.values()) for row in hits[:MAX_PRINTED_ROWS].to_pylist()])
+        if len(hits) > MAX_PRINTED_ROWS:
+            say(f"... and {len(hits) - MAX_PRINTED_ROWS:,} more; --out and --json give them all.")
+    if len(hits):
+        suggest("search", data, *flags(key=hits["key"][0].as_py(), model=model, out="similar.html"))
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def index(
     data: Data,
     recall: Annotated[
@@ -111,20 +144,22 @@ def index(
     if as_json:
         return print_json(asdict(result) | {"efforts": [effort._asdict() for effort in result.efforts]})
     if result.action == "skipped":
-        return say(f"{result.rows:,} rows need no index: exact search is as quick.")
-    say(
-        f"{result.action.capitalize()} {result.kind} of {result.space}: "
-        f"{result.rows:,} rows in {result.bytes / 1e6:,.0f} MB."
-    )
-    print_table(
-        ["queries", "k up to", "lists scanned", "rows re-ranked", "held-out recall"],
-        [list(e) for e in result.efforts],
-    )
-    say("Other searches are exact.")
-    suggest("search", result.dataset, "--image", "FILE")
+        say(f"{result.rows:,} rows need no index: exact search is as quick.")
+    else:
+        say(
+            f"{result.action.capitalize()} {result.kind} of {result.space}: "
+            f"{result.rows:,} rows in {describe_bytes(result.bytes)}."
+        )
+        print_table(
+            ["queries", "k up to", "lists scanned", "rows re-ranked", "held-out recall"],
+            [list(e) for e in result.efforts],
+        )
+        say("Other searches are exact.")
+    first_key = store.dataset(result.dataset).column("key")[:1].to_pylist()
+    suggest("search", data, *flags(key=first_key, model=model))
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def dedup(
     data: Data,
     against: Annotated[
@@ -163,21 +198,23 @@ def dedup(
         about = {"images": result.images, "copies": copies, "method": result.method, "name": name, "out": out}
         return print_json({"groups": result.groups} | about | {"skipped": skipped})
     if copies:
-        shown = result.table[: MAX_PRINTED_ROWS // 5].select(["group", "key", "copy_of", "score"]).to_pylist()
-        print_table(
-            ["group", "copy", "keep" if against is None else "of", "cosine"],
-            [list(r.values()) for r in shown],
-        )
+        shown = result.table[: MAX_PRINTED_ROWS // 5].select(["group", "key", "copy_of", "score"])
+        print_table(shown.column_names, [list(row.values()) for row in shown.to_pylist()])
     say(f"{copies:,} of {result.images:,} are copies, in {len(result.groups):,} groups ({result.method}).")
     say(f"Open {out / 'report.html'}." if out else "Add --out DIR for the whole table and a report.")
     if result.kept is not None:
         say(f"'{name}' has the other {len(result.kept):,}.")
-        suggest("discover", result.kept.name, "--out", "run/")
+        suggest("discover", as_data(result.kept.name, store), "--out", "run/")
     elif copies:
-        say("Add --name NAME for a dataset without the copies.")
+        say("--name makes a dataset without the copies.")
+        clean = unused("clean", {dataset.name for dataset in store.datasets()}.__contains__)
+        options = flags(against=against, threshold=threshold, model=model, name=clean)
+        suggest("dedup", data, *(["--vectors-only"] if vectors_only else []), *options)
+    else:
+        suggest("discover", data, *flags(model=model, out="run/"))
 
 
-@app.command("transfer-set", rich_help_panel=PANEL)
+@app.command("transfer-set", cls=Command, rich_help_panel=PANEL)
 def transfer_set(
     queries: Annotated[str, Option(metavar="DATA", help=f"The task's images. {DATA_HELP}")],
     gallery: Annotated[str, Option(metavar="DATA", help="The images to draw from.")],
@@ -238,4 +275,22 @@ def transfer_set(
     )
     page = report or (out and out / "report.html")
     say(f"Open {page}." if page else "Add --report FILE.html to see it.")
-    suggest("distill", "--from-run", "RUN", "--transfer", name, "--out", "model/")
+    _suggest_teacher(queries, as_data(name, store), model, store)
+
+
+def _suggest_teacher(queries: str, transfer: str, model: str | None, store: "Store") -> None:
+    """Distillation needs a run of the queries, which other suggestions put in run/, or their labels."""
+    from embedstore.io.places import absolute
+    from embedstore.store.naming import dataset_named, name_for_source
+    from turtle_engine import Run
+
+    layout, student = store.layout, flags(transfer=transfer, out="model/")
+    asking = dataset_named(layout, queries) or store.dataset(name_for_source(layout, absolute(queries), None))
+    with suppress(InputError):
+        if Run.open("run").open_dataset(store).name == asking.name:
+            return suggest("distill", "--from-run", "run/", *student)
+    if "label" in asking.schema.names and len(asking.column("label").drop_null().unique()) > 1:
+        return suggest("distill", *flags(labelled=queries, model=model), *student)
+    run = unused("run", lambda path: Path(path).exists())
+    say(f"To learn from it, give `distill` --transfer {transfer} and a run of the queries as --from-run.")
+    suggest("discover", queries, *flags(model=model, out=f"{run}/"))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from cli.help import Command
 from cli.options import (
     SOURCE_HELP,
     BatchSize,
@@ -18,10 +19,19 @@ from cli.options import (
     Preset,
     Ray,
     StorePath,
+    as_data,
     chosen_models,
     open_store,
 )
-from cli.terminal import print_json, print_table, report_skipped, say, suggest
+from cli.terminal import (
+    describe_bytes,
+    describe_counts,
+    print_json,
+    print_table,
+    report_skipped,
+    say,
+    suggest,
+)
 from embedstore.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,7 +41,7 @@ PANEL = "The store"
 app = typer.Typer()
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def embed(
     source: Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)],
     name: Annotated[str | None, Option(show_default="the source's", help="The dataset's name.")] = None,
@@ -62,10 +72,10 @@ def embed(
     say(describe_counts(counts))
     if not dataset.complete:
         return say(f"'{dataset.name}' has {len(dataset):,} rows so far; the other shards add the rest.")
-    suggest("discover", dataset.name, "--out", "run/")
+    suggest("discover", as_data(dataset.name, store), "--out", "run/")
 
 
-@app.command("import", rich_help_panel=PANEL)
+@app.command("import", cls=Command, rich_help_panel=PANEL)
 def import_(
     file: Annotated[
         Path,
@@ -91,10 +101,10 @@ def import_(
     if as_json:
         return print_json(_about(dataset))
     say(f"Imported {len(dataset):,} rows into '{dataset.name}' as '{space}'.")
-    suggest("discover", dataset.name, "--out", "run/")
+    suggest("discover", as_data(dataset.name, store), "--out", "run/")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def export(
     data: Data,
     out: Annotated[
@@ -120,14 +130,13 @@ def export(
         result = store.export(data, out, models[0] if models else None)
     skipped = report_skipped(result.skipped)
     if as_json:
-        return print_json(
-            {"rows": result.rows, "space": result.space.to_json(), "files": result.files, "skipped": skipped}
-        )
+        about = {"out": out, "rows": result.rows, "space": result.space.to_json(), "files": result.files}
+        return print_json(about | {"skipped": skipped})
     say(f"Wrote {result.rows:,} vectors of {result.space.name} to {' and '.join(map(str, result.files))}.")
     suggest("import", out, "--name", "NAME", "--space", result.space.name, "--store", "ANOTHER")
 
 
-@app.command("ls", rich_help_panel=PANEL)
+@app.command("ls", cls=Command, rich_help_panel=PANEL)
 def list_datasets(store_path: StorePath = None, as_json: Json = False) -> None:
     """List the datasets."""
     with open_store(store_path) as store:
@@ -135,7 +144,8 @@ def list_datasets(store_path: StorePath = None, as_json: Json = False) -> None:
     if as_json:
         return print_json({"store": store.address, "datasets": [_about(dataset) for dataset in datasets]})
     if not datasets:
-        return say(f"{store.address} has no datasets yet. Next: embedstore embed FOLDER")
+        say(f"{store.address} has no datasets yet; `embedstore embed FOLDER` makes one.")
+        return suggest("demo")
     print_table(
         ["dataset", "version", "rows", "spaces", "source"],
         [
@@ -151,15 +161,13 @@ def list_datasets(store_path: StorePath = None, as_json: Json = False) -> None:
     )
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def info(
     name: Annotated[str | None, Argument(metavar="[DATASET]", help="Without it, the whole store.")] = None,
     store_path: StorePath = None,
     as_json: Json = False,
 ) -> None:
     """Describe the store's spaces, or one dataset."""
-    from rich.filesize import decimal
-
     with open_store(store_path) as store:
         dataset = None if name is None else store.dataset(name)
         usage = [row for row in store.usage() if dataset is None or row.space in dataset.spaces]
@@ -184,13 +192,13 @@ def info(
     print_table(
         ["space", "id", "shape", "vectors in store", "segments", "size"],
         [
-            [u.space.name, u.space.id, list(u.space.shape), u.vectors, u.segments, decimal(u.bytes)]
+            [u.space.name, u.space.id, list(u.space.shape), u.vectors, u.segments, describe_bytes(u.bytes)]
             for u in usage
         ],
     )
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def models(store_path: StorePath = None, as_json: Json = False) -> None:
     """List the models that have a short name."""
     from embedstore.backbones.catalogue import catalogue, preset_models
@@ -205,12 +213,6 @@ def models(store_path: StorePath = None, as_json: Json = False) -> None:
         [[e.name, e.width, e.size, e.repository, "default" if e.name in defaults else ""] for e in entries],
     )
     say("--model also takes open_clip:ARCH/TAG, timm:NAME or a local folder.")
-
-
-def describe_counts(counts: dict[str, int]) -> str:
-    return "{images:,} images, {failed:,} skipped; {computed:,} vectors computed, {cached:,} cached.".format(
-        **counts
-    )
 
 
 def _origin(dataset: "Dataset") -> str:

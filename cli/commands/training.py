@@ -21,13 +21,14 @@ from cli.commands.training_options import (
     Void,
     void_value,
 )
+from cli.help import Command
 from cli.options import Data, Device, Json, Seed, StorePath, open_store
 from cli.terminal import print_json, report_skipped, say, suggest
 
 app = typer.Typer()
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def tune(
     labelled: Annotated[str, Option(metavar="DATA", help=LABELLED_HELP)],
     out: BundleOut,
@@ -139,7 +140,7 @@ def tune(
     show_bundle(bundle, as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def adapt(
     bundle: Annotated[
         Path, Argument(metavar="BUNDLE", help="A classifier that `distill`, `tune` or `adapt` wrote.")
@@ -219,7 +220,7 @@ def adapt(
     show_bundle(adapted, as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command(cls=Command, rich_help_panel=PANEL)
 def pretrain(
     data: Data,
     out: Annotated[Path, Option(help="The folder for the backbone.")],
