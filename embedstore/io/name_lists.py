@@ -12,6 +12,7 @@ from embedstore.io.user_tables import (
     Row,
     check_width,
     class_name,
+    filled_rows,
     find_column,
     heading,
     lines_of,
@@ -30,8 +31,7 @@ def read_column(path: Path, title: str, other_titles: set[str]) -> list[str]:
 
 def column_entries(path: Path, title: str, other_titles: set[str]) -> Iterator[str]:
     """The entries of a table's column of that title, or else the lines of the file."""
-    read = _table_entries if path.suffix.lower() in _TABLES else _line_entries
-    return filter(None, map(class_name, read(path, title, {title, *other_titles})))
+    return (entry for _, entry in _entries(path, title, {title, *other_titles}) if entry)
 
 
 def read_numbered_names(path: Path) -> dict[int, str]:
@@ -41,7 +41,7 @@ def read_numbered_names(path: Path) -> dict[int, str]:
     rows = read_rows(path, lambda row: bool(titles.intersection(row.headings))) if is_table else iter(())
     header = next(rows, Row("", []))
     if (numbers := find_column(header, _NUMBER_HEADINGS)) is None:
-        return dict(enumerate(read_column(path, "name", titles)))
+        return dict(enumerate(_names_in_order(path, titles)))
     column, names = _titled_column(header, "name", titles), dict[int, str]()
     for row in rows:
         check_width(row, header)
@@ -52,18 +52,38 @@ def read_numbered_names(path: Path) -> dict[int, str]:
     return {value: name for value, name in names.items() if name}
 
 
-def _line_entries(path: Path, title: str, titles: set[str]) -> Iterator[str]:
+def _names_in_order(path: Path, titles: set[str]) -> list[str]:
+    names, blank = list[str](), ""
+    for row, name in _entries(path, "name", titles):
+        if names:
+            blank = blank or row.blank_above
+        if not name and (names or any(row.headings)):
+            blank = blank or row.place
+        if name and blank:
+            raise InputError(
+                f"There is no name in {blank}, so the value of '{name}' is unclear; remove or fill it."
+            )
+        if name:
+            names.append(name)
+    return names
+
+
+def _entries(path: Path, title: str, titles: set[str]) -> Iterator[tuple[Row, str]]:
+    read = _table_entries if path.suffix.lower() in _TABLES else _line_entries
+    return ((row, class_name(entry)) for row, entry in read(path, title, titles))
+
+
+def _line_entries(path: Path, title: str, titles: set[str]) -> Iterator[tuple[Row, str]]:
     lines = (line for ended in lines_of(read_text(path)) for line in ended.splitlines())
-    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-    top = [Row(f"line {n} of {path}", [line]) for n, line in itertools.islice(filled, HEADER_WITHIN_ROWS)]
+    filled = filled_rows(Row(f"line {n} of {path}", [line.strip()]) for n, line in enumerate(lines, 1))
+    top = list(itertools.islice(filled, HEADER_WITHIN_ROWS))
     headers = [row for row in top if heading(row.cells[0]) in titles]
     if headers and headers[0] is not top[0]:
         raise _entry_or_header(headers[0], title)
-    yield from (row.cells[0] for row in top[bool(headers) :])
-    yield from (line for _, line in filled)
+    yield from ((row, row.cells[0]) for row in itertools.chain(top[bool(headers) :], filled))
 
 
-def _table_entries(path: Path, title: str, titles: set[str]) -> Iterator[str]:
+def _table_entries(path: Path, title: str, titles: set[str]) -> Iterator[tuple[Row, str]]:
     rows = read_rows(path, lambda row: bool(titles.intersection(row.headings)))
     if (header := next(rows, None)) is None:
         for row in read_rows(path, lambda row: True):
@@ -71,16 +91,16 @@ def _table_entries(path: Path, title: str, titles: set[str]) -> Iterator[str]:
                 raise InputError(
                     f"No column of {path} is clearly the one to read; call that column '{title}'."
                 )
-            yield "".join(row.cells).strip(";|\t")
+            yield row, "".join(row.cells).strip(";|\t")
     elif len(header.cells) > 1:
         column = _titled_column(header, title, titles)
         for row in rows:
             check_width(row, header)
-            yield row.cell(column)
+            yield row, row.cell(column)
     elif header.place != next(read_rows(path, lambda row: True)).place:
         raise _entry_or_header(header, title)
     else:  # with one column, a comma is part of an entry
-        yield from (", ".join(filter(None, row.cells)) for row in rows)
+        yield from ((row, ", ".join(filter(None, row.cells))) for row in rows)
 
 
 def _titled_column(header: Row, title: str, titles: set[str]) -> int:

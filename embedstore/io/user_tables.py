@@ -6,9 +6,9 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +37,12 @@ _BARE_QUOTE = re.compile(r'(?:^|\t)"[^"\t\n]+" *[^" \t\n]', re.MULTILINE)
 
 @dataclass(frozen=True)
 class Row:
-    """`place` is for messages, such as "line 7 of labels.csv"."""
+    """`place` is for messages, such as "line 7 of labels.csv". So is `blank_above`, if there is one."""
 
     place: str
     cells: list[str]
     line: int = 0
+    blank_above: str = ""
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
@@ -76,6 +77,22 @@ def find_column(header: Row, ranked_headings: list[set[str]]) -> int | None:
 def check_width(row: Row, header: Row) -> None:
     if any(row.cells[len(header.cells) :]):
         raise InputError(f"There are more cells in {row.place} than columns; put text with commas in quotes.")
+
+
+def refuse_lookalikes(places_of: dict[str, str], distinct: Container[str] = ()) -> None:
+    """Takes a place for each label. Any two labels that are both in `distinct` may look alike."""
+    spellings: dict[str, str] = {}
+    for label, place in places_of.items():
+        other = spellings.setdefault(re.sub(r"(?<=\d)\.0+$", "", label.casefold()), label)
+        if other != label and not (other in distinct and label in distinct):
+            raise InputError(
+                f"'{other}' in {places_of[other]} and '{label}' in {place} differ only in case or form; "
+                "spell them alike if they are one class, and apart if they are two."
+            )
+
+
+def gap_or_class(place: str) -> InputError:
+    return InputError(f"NA in {place} could be a gap or a class; leave the cell empty, or rename the class.")
 
 
 def check_distinct(names: Iterable[str], place: str) -> None:
@@ -135,7 +152,21 @@ def lines_of(text: str) -> Iterator[str]:
     return (line[0] for line in _LINE.finditer(text))
 
 
+def filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
+    blank = ""
+    for row in rows:
+        if any(row.cells):
+            yield replace(row, blank_above=blank) if blank else row
+            blank = ""
+        else:
+            blank = blank or row.place
+
+
 def _text_rows(path: str, text: str, separator: str, *, strict: bool) -> Iterator[Row]:
+    return filled_rows(_all_text_rows(path, text, separator, strict=strict))
+
+
+def _all_text_rows(path: str, text: str, separator: str, *, strict: bool) -> Iterator[Row]:
     # Many programs write TSV with no quoting, and a cell such as: "Tom" the cat
     quoting: Any = csv.QUOTE_NONE if separator == "\t" and _BARE_QUOTE.search(text) else csv.QUOTE_MINIMAL
     reader = csv.reader(
@@ -144,8 +175,7 @@ def _text_rows(path: str, text: str, separator: str, *, strict: bool) -> Iterato
     line = 1
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield Row(f"line {line} of {path}", [cell.strip() for cell in cells], line)
+            yield Row(f"line {line} of {path}", [cell.strip() for cell in cells], line)
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"Cannot read line {line} of {path} ({error}); check its quotation marks.") from None
@@ -164,9 +194,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
             yield Row(f"the columns of {path}", plain)
             batches = file.iter_batches(columns=plain)
             body = (cells for batch in batches for cells in zip(*map(_texts, batch.columns), strict=True))
-            yield from (
-                Row(f"row {n} of {path}", list(cells)) for n, cells in enumerate(body, 1) if any(cells)
-            )
+            yield from filled_rows(Row(f"row {n} of {path}", list(cells)) for n, cells in enumerate(body, 1))
     except (OSError, pa.ArrowException, UnicodeError) as error:
         raise InputError(f"{path} is not a readable Parquet file; save it again.") from error
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from embedstore import Dataset, InputError, View
 from embedstore.io.files import content_id
+from embedstore.io.user_tables import gap_or_class, refuse_lookalikes
+from embedstore.sources.parts import suffix_of
 from transfer_engine.examples.examples import VOID, Examples
 from turtle_engine.runs.label_files import read_labels
 
@@ -37,6 +39,7 @@ def classified(
     """The rows that have a label: from `table`, or the dataset's own. `names` are the classes of `owner`."""
     if table is None:
         labels = {row: label for row, label in enumerate(dataset.labels) if label is not None}
+        _check_spelling(dataset, labels)
     else:
         labels = read_labels(table, dataset)
     if not labels:
@@ -53,6 +56,20 @@ def classified(
     numbers, number_of = np.full(len(dataset), VOID), {name: number for number, name in enumerate(names)}
     numbers[list(labels)] = [number_of[label] for label in labels.values()]
     return Examples(dataset, np.flatnonzero(numbers != VOID), Classes(names, numbers))
+
+
+def _check_spelling(dataset: Dataset, labels: dict[int, str]) -> None:
+    """As for a file of labels, except that a label which is its image's folder's name is meant as spelt."""
+    keys = dataset.keys
+    folders = {label for row, label in labels.items() if keys[row].split("/")[-2:-1] == [label]}
+    first_rows = {label: row for row, label in reversed(labels.items())}
+    places = {
+        label: f"the row for {keys[row]} of '{dataset.name}'" for label, row in sorted(first_rows.items())
+    }
+    refuse_lookalikes(places, distinct=folders)
+    # Other kinds of source have a null of their own.
+    if "NA" in places.keys() - folders and suffix_of(dataset.source or "") in ("csv", "tsv", "txt"):
+        raise gap_or_class(places["NA"])
 
 
 def class_numbers(examples: Examples) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import unicodedata
 from collections import defaultdict
 from functools import cached_property
@@ -18,7 +17,9 @@ from embedstore.io.user_tables import (
     check_width,
     class_name,
     find_column,
+    gap_or_class,
     read_rows,
+    refuse_lookalikes,
 )
 from embedstore.store.datasets import find_dataset
 
@@ -51,9 +52,7 @@ def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
         check_width(row, header)
         label = class_name(row.cell(label_column))
         if label == "NA":
-            raise InputError(
-                f"NA in {row.place} could be a gap or a class; leave the cell empty, or rename the class."
-            )
+            raise gap_or_class(row.place)
         if (
             label in GAPS
             or row.headings == header.headings
@@ -70,7 +69,10 @@ def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
         raise InputError(
             f"{path} holds no labels; give it a row with a key and a label for each known image."
         )
-    _refuse_lookalikes(list(labels.values()))
+    first_places: dict[str, str] = {}
+    for label, row in labels.values():
+        first_places.setdefault(label, row.place)
+    refuse_lookalikes(first_places)
     return {number: label for number, (label, _) in sorted(labels.items())}
 
 
@@ -82,17 +84,6 @@ def _columns(header: Row) -> tuple[int, int]:
     if key is None or (label is None and len(others) != 1):
         raise InputError(f"No column in {header.place} is clearly the label; call that column 'label'.")
     return key, others[0] if label is None else label
-
-
-def _refuse_lookalikes(labels: list[tuple[str, Row]]) -> None:
-    spellings: dict[str, tuple[str, Row]] = {}
-    for label, row in labels:
-        other, other_row = spellings.setdefault(re.sub(r"(?<=\d)\.0+$", "", label.casefold()), (label, row))
-        if other != label:
-            raise InputError(
-                f"'{other}' in {other_row.place} and '{label}' in {row.place} differ only in case or form; "
-                "spell them alike if they are one class, and apart if they are two."
-            )
 
 
 def _loose(text: str) -> str:
