@@ -13,7 +13,8 @@ from embedstore.io.files import content_id
 from embedstore.sources.parts import Part
 from embedstore.store.layout import Layout
 
-_STAMP = b"stamp"
+_STAMP, _RULES = b"stamp", b"rules"
+_CURRENT_RULES = b"2"  # raise it when the same files come to give other rows
 
 
 def scans_folder(source: str) -> str:
@@ -27,10 +28,10 @@ class Scans:
         self._layout, self._folder = layout, scans_folder(source)
         self._files = layout.shelf.files(self._folder)
 
-    def read(self, part: Part) -> pa.Table | None:
+    def read(self, part: Part, columns: list[str] | None = None) -> pa.Table | None:
         try:
             with self._open(part) as file:
-                return file.read(use_threads=False)
+                return file.read(columns, use_threads=False)
         except (FileNotFoundError, pa.ArrowException):
             return None
         except OSError as error:
@@ -47,7 +48,9 @@ class Scans:
 
     def save(self, part: Part, table: pa.Table, stamps: list[str] | None, earlier: pa.Table | None) -> None:
         """Without `stamps`, the next run reads the part again."""
-        table = table.replace_schema_metadata({_STAMP: _digest(stamps) if stamps else b""})
+        table = table.replace_schema_metadata(
+            {_STAMP: _digest(stamps) if stamps else b"", _RULES: _CURRENT_RULES}
+        )
         if earlier is None or not table.equals(earlier) or table.schema.metadata != earlier.schema.metadata:
             pq.write_table(table, buffer := io.BytesIO(), compression="zstd", write_page_checksum=True)
             self._layout.create()
@@ -70,12 +73,18 @@ class Scans:
 
 
 def is_current(scan: pa.Table, stamps: list[str]) -> bool:
-    return (scan.schema.metadata or {}).get(_STAMP) == _digest(stamps)
+    return _follows_rules(scan) and scan.schema.metadata[_STAMP] == _digest(stamps)
 
 
 def is_outdated(scan: pa.Table, part: Part) -> bool:
     """A scan that was saved without stamps gets the benefit of the doubt."""
-    return bool((scan.schema.metadata or {}).get(_STAMP)) and not is_current(scan, part.stamps())
+    if not _follows_rules(scan):
+        return True
+    return bool(scan.schema.metadata[_STAMP]) and not is_current(scan, part.stamps())
+
+
+def _follows_rules(scan: pa.Table) -> bool:
+    return (scan.schema.metadata or {}).get(_RULES) == _CURRENT_RULES
 
 
 def _digest(stamps: list[str]) -> bytes:

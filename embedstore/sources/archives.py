@@ -12,13 +12,21 @@ from functools import partial
 from typing import BinaryIO, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from embedstore.images.decoding import UnreadableImageError
 from embedstore.io import places
 from embedstore.io.files import printable
 from embedstore.io.user_tables import MAX_TABLE_BYTES
 from embedstore.sources.containers import Container
-from embedstore.sources.metadata import UNJOINABLE, is_metadata, read_metadata, rows_for
+from embedstore.sources.metadata import (
+    UNJOINABLE,
+    is_metadata,
+    no_such_images,
+    read_metadata,
+    rows_for,
+    without,
+)
 from embedstore.sources.parts import (
     IMAGE_SUFFIXES,
     MAX_FILE_BYTES,
@@ -26,7 +34,7 @@ from embedstore.sources.parts import (
     Sidecar,
     suffix_of,
 )
-from embedstore.sources.rows import cannot_read, stack
+from embedstore.sources.rows import Failure, cannot_read, stack
 from embedstore.sources.sidecars import MAX_SIDECAR_BYTES, SIDECAR_SUFFIXES
 
 DEFLATE = "deflate"
@@ -49,12 +57,24 @@ class Archive(Container):
         return [*super().stamps(), self.beside_stamp]
 
     def members(self, stamps: list[str], earlier: pa.Table | None) -> Iterator[Image | Sidecar]:
-        self._metadata = [] if self.beside is None else [self.beside]
+        self._metadata: list[pa.Table] = []
         return super().members(stamps, earlier)
 
     def columns(self, names: pa.ChunkedArray) -> pa.Table | None:
-        tables, self._metadata = self._metadata, []
+        tables, self._metadata = ([] if self.beside is None else [self.beside]) + self._metadata, []
         return rows_for(names, stack(tables)) if tables else None
+
+    def absent(self, names: pa.ChunkedArray) -> list[Failure]:
+        paths = [block for table in self._metadata for block in table["path"].chunks]
+        return no_such_images(without(pa.chunked_array(paths), names)) if paths else []
+
+    @property
+    def folder(self) -> str:
+        return printable(self.path[: self.path.rfind("/") + 1])
+
+    def unpacked(self, keys: pa.ChunkedArray) -> pa.ChunkedArray:
+        """The paths that these members would have, if the archive were unpacked where it lies."""
+        return pc.utf8_replace_slice(keys, 0, len(printable(self.prefix)), self.folder)
 
     def _member(self, name: str, size: int, read: Callable[[Image], Image]) -> Iterator[Image | Sidecar]:
         """`read` fills in an image's place and data. It is called only for members that matter."""
@@ -73,7 +93,7 @@ class Archive(Container):
         except UnreadableImageError as error:
             image = image._replace(failure=str(error))
         if suffix in SIDECAR_SUFFIXES:
-            yield from () if image.data is None else [Sidecar(name, image.data)]
+            yield Sidecar(name, image.data, image.failure)
         elif suffix in IMAGE_SUFFIXES or image.data is None:
             yield image
         else:

@@ -1,7 +1,6 @@
 """Tables that name image files: a list of paths, or the metadata file of a Hugging Face imagefolder."""
 
 import itertools
-import json
 import os
 import posixpath
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from embedstore.io.remote import check_url, is_url
 from embedstore.io.user_tables import LABEL_HEADINGS, PATH_HEADINGS, Row, find_column, read_text, text_rows
 from embedstore.sources.parquet import open_parquet, read_described
 from embedstore.sources.parts import IMAGE_SUFFIXES, suffix_of
-from embedstore.sources.rows import BLOCK_ROWS, from_records, stack, text_column, user_columns
+from embedstore.sources.rows import BLOCK_ROWS, from_records, parse_record, stack, text_column, user_columns
 from embedstore.sources.text_tables import text_table, with_numbers
 
 TABLE_SUFFIXES = ("csv", "tsv", "txt", "jsonl", "parquet")
@@ -87,7 +86,7 @@ def _read_table(address: str, size: int, headings: list[set[str]], data: bytes |
 def _json_blocks(address: str, text: str) -> Iterator[pa.Table]:
     def record(number: int, line: str) -> dict[str, object]:
         try:
-            return dict(json.loads(line).items())
+            return dict(parse_record(line).items())
         except (ValueError, AttributeError, RecursionError):
             raise InputError(f"Line {number} of {address} is not a JSON object; correct it.") from None
 

@@ -85,8 +85,8 @@ class LooseFiles(Part):
     def _read_sidecar(self, path: str) -> Sidecar:
         try:
             return Sidecar(path, places.read(places.join(self.root, path), MAX_SIDECAR_BYTES))
-        except OSError:
-            return Sidecar(path, None)
+        except OSError as error:
+            return Sidecar(path, None, cannot_read(error), may_pass=True)
 
 
 def runs(items: Iterable[Item], name: Callable[[Item], str]) -> Iterator[tuple[str, list[Item]]]:

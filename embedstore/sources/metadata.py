@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from embedstore.errors import InputError
 from embedstore.sources.lists import NAME_HEADINGS, read_list
+from embedstore.sources.rows import Failure
 
 _FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _HEADINGS = [{"filename"}, {"imagefilename"}, *NAME_HEADINGS]
@@ -36,6 +37,16 @@ def rows_for(names: pa.ChunkedArray, metadata: pa.Table) -> pa.Table:
     return metadata.take(pc.index_in(comparable(names), metadata["path"].combine_chunks())).drop_columns(
         "path"
     )
+
+
+def without(paths: pa.ChunkedArray, names: pa.ChunkedArray) -> pa.ChunkedArray:
+    return paths.filter(pc.invert(pc.is_in(paths, comparable(names).combine_chunks())))
+
+
+def no_such_images(paths: pa.ChunkedArray) -> list[Failure]:
+    return [
+        Failure(path, "a metadata file names it, and there is no such image") for path in paths.to_pylist()
+    ]
 
 
 def comparable(names: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

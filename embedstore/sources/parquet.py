@@ -13,8 +13,8 @@ from embedstore.errors import InputError
 from embedstore.io import places
 from embedstore.io.user_tables import check_distinct
 from embedstore.sources.containers import Container
-from embedstore.sources.parts import IMAGE_SUFFIXES, Image
-from embedstore.sources.rows import row_numbers, text_column, user_columns
+from embedstore.sources.parts import IMAGE_SUFFIXES, MAX_FILE_BYTES, Image
+from embedstore.sources.rows import cannot_read, row_numbers, text_column, user_columns
 
 PACKING = "parquet:"
 BATCH_ROWS = 64
@@ -50,10 +50,13 @@ class ImageParquet(Container):
             self._given = user_columns(table) if table.num_columns else None
             # img2dataset keeps a row for each download that failed. Its other layouts have no file for those.
             statuses = table["status"].to_pylist() if "status" in table.column_names else [None] * len(names)
-            cells = (cell for b in file.iter_batches(BATCH_ROWS, columns=[column]) for cell in image_cells(b))
+            batches = file.iter_batches(_batch_rows(file.metadata, column), columns=[column])
+            cells = (cell for batch in batches for cell in image_cells(batch))
             for row, (name, status, data) in enumerate(zip(names, statuses, cells, strict=True)):
                 image = Image(name, self.path, row, packing=PACKING + column)
-                if data is not None:
+                if data is not None and len(data) > MAX_FILE_BYTES:
+                    yield image._replace(failure=cannot_read(places.too_large(MAX_FILE_BYTES)))
+                elif data is not None:
                     yield image._replace(length=len(data), data=data)
                 elif not str(status).startswith("failed"):
                     yield image._replace(failure="its row holds no bytes")
@@ -103,6 +106,14 @@ def read_described(file: pq.ParquetFile, address: str) -> pa.Table:
             numbers = pc.index_in(table[name].cast(pa.int64()), pa.array(range(len(classes))))  # -1: no label
             table = table.set_column(table.column_names.index(name), name, pa.array(classes).take(numbers))
     return table.replace_schema_metadata()
+
+
+def _batch_rows(footer: pq.FileMetaData, column: str) -> int:
+    """A repeated cell is stored once, so each cell may be as large as its row group's whole column."""
+    leaves = [leaf for leaf in range(footer.num_columns) if footer.schema.column(leaf).path == column]
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    sizes = [group.column(leaf).total_uncompressed_size for group in groups for leaf in leaves]
+    return max(1, min(BATCH_ROWS, MAX_FILE_BYTES // max([1, *sizes])))
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:

@@ -13,13 +13,15 @@ import pyarrow.compute as pc
 from embedstore.io.files import printable
 from embedstore.sources.rows import (
     BLOCK_ROWS,
+    LABEL_FOLDER,
     LOCATION,
     SCHEMA,
+    Failure,
     common_schema,
     conform,
     made_unique,
 )
-from embedstore.sources.sidecars import SIDECAR_SCHEMA, sample_of, sidecar_columns
+from embedstore.sources.sidecars import SIDECAR_SCHEMA, join_sidecars, sample_of, sidecar_text
 from embedstore.store.keys import HASH_TYPE
 
 GUESSED_IMAGE_BYTES = 100_000  # for progress through an archive that has not been counted
@@ -55,10 +57,12 @@ class Image(NamedTuple):
 
 
 class Sidecar(NamedTuple):
-    """A caption, class or JSON record for the image of the same stem. No `data`: it could not be read."""
+    """A caption, class or JSON record for the image of the same stem. It has `data` or a `failure`."""
 
     name: str
     data: bytes | None
+    failure: str | None = None
+    may_pass: bool = False
 
 
 class Part(ABC):
@@ -83,6 +87,10 @@ class Part(ABC):
         """The user's columns for the images that `members` gave. Only without any are folders labels."""
         return None
 
+    def absent(self, names: pa.ChunkedArray) -> list[Failure]:
+        """The images that the part's own metadata names, and `members` did not give. Ask before `columns`."""
+        return []
+
 
 class Scan:
     """Iterating reads a part and yields each image that was read, hashed. `table` then describes all."""
@@ -100,16 +108,16 @@ class Scan:
             if name in taken or sample_of(name) != stem:  # a sample is a run of members, as in WebDataset
                 sample, stem, taken = sample + 1, sample_of(name), set()
             taken.add(name)
+            self.is_final &= not member.may_pass
             if isinstance(member, Sidecar):
-                self.is_final &= member.data is not None
-                text = (member.data or b"").decode("utf-8-sig", "replace").strip()
-                self._sidecars.add((name.rpartition(".")[0], suffix_of(name), text, sample))
+                suffix, data = suffix_of(name), member.data
+                text, failure = (None, member.failure) if data is None else sidecar_text(suffix, data)
+                self._sidecars.add((name.rpartition(".")[0], suffix, text, name, failure, sample))
                 continue
             digest = member.hash or (None if member.data is None else hashlib.sha256(member.data).digest())
             location = os.fsencode(member.path), member.offset, member.length, member.packing
             self._images.add((name, digest, *location, member.stamp, member.failure))
             self._samples.append(sample)
-            self.is_final &= not member.may_pass
             if member.data is not None:
                 yield member._replace(hash=digest)
 
@@ -117,15 +125,22 @@ class Scan:
         images = self._images.table()
         names = images["key"]
         columns = dict(zip(images.column_names, images.columns, strict=True))
+        sidecars = join_sidecars(names, self._samples, self._sidecars.table())
+        failures = sidecars.failures + self._part.absent(names)
         described = self._part.columns(names)
-        for given in (described, sidecar_columns(names, self._samples, self._sidecars.table())):
+        for given in (described, sidecars.columns):
             if given is not None:
                 columns = dict(zip(given.column_names, given.columns, strict=True)) | columns
         if described is None and not {"url", "status"} <= set(columns):  # img2dataset's folders are shards
-            folders = pc.struct_field(pc.extract_regex(names, r"(?P<folder>[^/]+)/[^/]*$"), 0)
-            columns["label"] = pc.coalesce(columns.get("label", folders), folders)
-        keys = pc.binary_join_element_wise(printable(self._part.prefix), made_unique(names), "")
-        table = pa.table(columns | {"key": keys})
+            folders = pc.struct_field(pc.extract_regex(names, r"(?s)^(?P<folder>.*[^/])/[^/]*$"), 0)
+            lost = pc.and_(sidecars.label_lost, columns.get("label", pa.nulls(len(names))).is_null())
+            columns[LABEL_FOLDER] = pc.if_else(lost, None, folders)
+        table = pa.table(columns)
+        if failures:
+            skipped = pa.Table.from_pylist([{"key": f.key, "failure": f.reason} for f in failures])
+            table = pa.concat_tables([table, conform(skipped, table.schema)])
+        keys = pc.binary_join_element_wise(printable(self._part.prefix), made_unique(table["key"]), "")
+        table = table.set_column(table.column_names.index("key"), "key", keys)
         return conform(table, common_schema([SCHEMA, table.schema]))
 
 

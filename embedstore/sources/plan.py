@@ -21,7 +21,14 @@ from embedstore.sources.archives import Tar, Zip
 from embedstore.sources.containers import Container
 from embedstore.sources.lists import TABLE_SUFFIXES, read_list
 from embedstore.sources.loose import READERS, LooseFiles, as_paths, runs
-from embedstore.sources.metadata import UNJOINABLE, comparable, is_metadata, read_metadata, rows_for
+from embedstore.sources.metadata import (
+    UNJOINABLE,
+    comparable,
+    is_metadata,
+    no_such_images,
+    read_metadata,
+    rows_for,
+)
 from embedstore.sources.parquet import ImageParquet, image_column, open_parquet
 from embedstore.sources.parts import IMAGE_SUFFIXES, Part, suffix_of
 from embedstore.sources.patterns import expand, split_pattern
@@ -39,12 +46,16 @@ Listing = Iterable[tuple[str, places.Status | OSError | None]]
 
 @dataclass
 class Plan:
-    """The parts' paths are relative to `root`. `failures` are what could not be listed."""
+    """The parts' paths are relative to `root`. `failures` are what could not be listed.
+
+    `unmatched` are the paths in metadata files that name an image in a zip, or none: only the scans can tell.
+    """
 
     address: str
     root: str
     parts: list[Part] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    unmatched: pa.ChunkedArray | None = None
 
 
 def plan_source(address: str) -> Plan:
@@ -203,13 +214,15 @@ def _join_metadata(plan: Plan, files: dict[str, places.Status]) -> None:
     left = metadata.filter(pc.invert(pc.is_in(metadata["path"], comparable(names).combine_chunks())))
     zips = [part for part in plan.parts if isinstance(part, Zip)]
     for archive in zips:
-        folder = comparable(pa.array([printable(archive.path[: archive.path.rfind("/") + 1])]))[0].as_py()
+        folder = comparable(pa.array([archive.folder]))[0].as_py()
         near = left.filter(pc.starts_with(left["path"], folder))
         members = pc.utf8_slice_codeunits(near["path"], len(folder))
         archive.beside = near.drop_columns("path").append_column("path", members) if len(near) else None
         archive.beside_stamp = stamp
-    for path in [] if zips else left["path"].to_pylist():
-        plan.failures.append(Failure(path, "a metadata file names it, and there is no such image"))
+    if zips:
+        plan.unmatched = left["path"]
+    else:
+        plan.failures += no_such_images(left["path"])
 
 
 def _image_names(part: LooseFiles) -> pa.Array:

@@ -1,6 +1,7 @@
 """The table in which every source describes its images."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,10 +20,11 @@ LOCATION = pa.schema(
 SCHEMA = pa.schema(
     [("key", pa.string()), ("hash", HASH_TYPE), *LOCATION, ("label", pa.string()), ("caption", pa.string())]
 )
-SCAN_COLUMNS = ("stamp", "failure")
+LABEL_FOLDER = "label_folder"  # the image's folder, if its name may stand in for a label
+SCAN_COLUMNS = ("stamp", "failure", LABEL_FOLDER)
 BLOCK_ROWS = 4096
 
-_CAPTION_HEADINGS = [{"caption"}, {"text", "txt"}]
+CAPTION_HEADINGS = [{"caption"}, {"text", "txt"}]
 _RESERVED = {*SCHEMA.names, *SCAN_COLUMNS, "embedding", "view"}
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
 
@@ -47,7 +49,7 @@ def user_columns(table: pa.Table, label_headings: list[set[str]] = LABEL_HEADING
         for name, column in zip(table.column_names, table.columns, strict=True)
     }
     named = {}
-    for ours, ranked in (("label", label_headings), ("caption", _CAPTION_HEADINGS)):
+    for ours, ranked in (("label", label_headings), ("caption", CAPTION_HEADINGS)):
         plain = [name for name, column in columns.items() if not pa.types.is_nested(column.type)]
         if theirs := next((name for group in ranked for name in plain if heading(name) in group), None):
             text = text_column(columns.pop(theirs))
@@ -66,6 +68,17 @@ def text_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_null(column, nan_is_null=True), None, column)
     return _as_type(column, pa.string())
+
+
+def parse_record(text: str, label_headings: list[set[str]] = LABEL_HEADINGS) -> Any:
+    """JSON, with an object's label as it was spelt: 1.10 and 1.1 are two classes, and 1.0 is 1."""
+    record = json.loads(text)
+    if isinstance(record, dict) and float in map(type, record.values()):
+        label = next((name for group in label_headings for name in record if heading(name) in group), None)
+        if isinstance(record.get(label), float):
+            spelt = json.loads(text, parse_float=str, parse_constant=lambda _: "")[label]
+            record[label] = re.sub(r"\.0+$", "", spelt) or None
+    return record
 
 
 def from_records(records: Sequence[dict[str, Any]]) -> pa.Table:
