@@ -43,19 +43,22 @@ class Matcher:
         pairs = joined([pairs, close(side.sketches, LIKE_LAYOUT)])
         return pairs.where(same_pixels(side.sketches, side.sketches, pairs, self.on_progress))
 
-    def between(self, side: Side, rows: np.ndarray, other: Side) -> Pairs:
-        """For each of these rows that has a copy in `other`, the nearest one."""
+    def between(self, side: Side, rows: np.ndarray, other: Side, among: np.ndarray | None = None) -> Pairs:
+        """For each of these rows that has a copy in `other`, or `among` its rows, the nearest one."""
+        theirs = np.arange(len(other.vectors)) if among is None else among
 
         def close(values: Rows, others: Rows, above: float) -> Pairs:
             pairs = pairs_between(
-                Subset(values, rows), others, above, PARTNERS, self.device, self.on_progress
+                Subset(values, rows), Subset(others, theirs), above, PARTNERS, self.device, self.on_progress
             )
-            return pairs._replace(first=rows[pairs.first])
+            return Pairs(rows[pairs.first], theirs[pairs.second], pairs.scores)
 
-        pairs = close(side.vectors, other.vectors, self.threshold)
-        if side.sketches is not None and other.sketches is not None:
+        if side.sketches is None or other.sketches is None:
+            pairs = close(side.vectors, other.vectors, self.threshold)
+        else:
             side.sketches.read(rows)
-            other.sketches.read(np.arange(len(other.vectors)))
-            pairs = joined([pairs, close(side.sketches, other.sketches, LIKE_LAYOUT)])
+            other.sketches.read(theirs)
+            by_layout = close(side.sketches, other.sketches, LIKE_LAYOUT)
+            pairs = joined([close(side.vectors, other.vectors, self.threshold), by_layout])
             pairs = pairs.where(same_pixels(side.sketches, other.sketches, pairs, self.on_progress))
         return pairs.where(np.unique(pairs.first, return_index=True)[1])

@@ -141,6 +141,7 @@ def test_a_run_s_deleted_images_are_skipped_and_its_test_images_named(cli, task,
     assert planned["vectors"] == 34 and "fitted on 1 of the test images" in planned["notes"][0]
     shutil.copy("photos/red/r00.png", "test/red")
     assert "told the label of the test image red/r00.png" in cli.refused(*arguments)
+    assert "give the run's --store" in cli.refused(*arguments, "--transfer", "labelled", "--store", "other")
 
 
 def test_a_gallery_gives_the_transfer_set_and_labels_are_held_out(store, paint, tiny_vit, monkeypatch):

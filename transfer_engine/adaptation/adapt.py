@@ -55,6 +55,7 @@ def adapt(
         store = team.own_store(store)
         in_its_space = nullcontext(Gathering(store, str(source.path.absolute())))
         with in_its_space if on_features else gathering_pixels(store) as data:
+            data.mirror = source.settings.get("mirror", True)
             inputs = team.leader_first(lambda: Inputs.gather(sources, source.classes, data))
             job = Job(source, recipe, inputs, data, folder, team)
             adapted, history = job.train()

@@ -60,12 +60,13 @@ class Inputs:
             labelled = classified(data.load(sources.labelled), table, classes, "the model")
             for test in tests.values():
                 labelled = data.without_leaks(labelled, "labelled set", test)
+            data.decide_on_mirroring(labelled)
         seen = ItemSet(unlabelled.items())
         if count := sum(int(seen.contains(test.items()).sum()) for test in tests.values()):
             data.notes.append(f"It was adapted to {count:,} of the test images, without their labels.")
         if "unlabelled" in tests:
             return cls(unlabelled, labelled, tests, tests["unlabelled"], "test images")
-        if scored := _by_their_folders(unlabelled, labelled, classes):
+        if scored := _by_their_folders(unlabelled, labelled, classes, data):
             return cls(
                 unlabelled, labelled, tests, scored, "unlabelled images, by labels that training never read"
             )
@@ -73,10 +74,12 @@ class Inputs:
         return cls(unlabelled, labelled, tests, unlabelled.sample(SHOWN_IMAGES), "unlabelled images")
 
 
-def _by_their_folders(unlabelled: Examples, labelled: Examples | None, classes: list[str]) -> Examples | None:
+def _by_their_folders(
+    unlabelled: Examples, labelled: Examples | None, classes: list[str], data: Gathering
+) -> Examples | None:
     """Those that can be scored, if all their own labels are the model's classes."""
     if not set() < set(unlabelled.dataset.labels) - {None} <= set(classes):
         return None
     known = classified(unlabelled.dataset, None, classes)
     scored = replace(known, rows=np.intersect1d(known.rows, unlabelled.rows))
-    return scored if labelled is None else scored[~ItemSet(labelled.items()).contains(scored.items())]
+    return scored if labelled is None else scored[~data.copies(scored, labelled)]

@@ -58,15 +58,16 @@ class Job:
     def train(self) -> tuple[Model, History]:
         """The model to keep, which may be an average of the one that was trained."""
         inputs, recipe, model, trainer = self._inputs, self._recipe, self._model, self.trainer
+        mirror = self._data.mirror
         if inputs.labelled is None:
-            need = Need(inputs.unlabelled, self._data.spaces, training_views(recipe.views or 1))
+            need = Need(inputs.unlabelled, self._data.spaces, training_views(recipe.views or 1, mirror))
             need.fill(self._data.store, trainer.team)
             proxies = recipe.proxies_for(len(inputs.unlabelled), self._blueprint.classes)
-            stage = proxymix_stage(model, need, proxies, self._schedule, trainer)
+            stage = proxymix_stage(model, need, proxies, mirror, self._schedule, trainer)
         else:
             assert isinstance(model, Network)
             stage, model = semi_supervised_stage(
-                model, inputs.labelled, inputs.unlabelled, recipe, self._schedule, trainer
+                model, inputs.labelled, inputs.unlabelled, recipe, mirror, self._schedule, trainer
             )
         exam = self._exam(model, inputs.scored.sample(VALIDATION_IMAGES))
         return model, trainer.train(replace(stage, validate=partial(exam.validation, "classification")))
@@ -110,6 +111,7 @@ class Job:
                 "on": "features" if self._data.spaces else "pixels",
                 "pretrained": source.settings["pretrained"],
                 "plan": asdict(self._schedule),
+                **self._data.settings,
             },
         }
 

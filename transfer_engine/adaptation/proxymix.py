@@ -48,9 +48,11 @@ class ProxyMix(Objective):
     bank: torch.Tensor
     guesses: torch.Tensor
 
-    def __init__(self, model: Network | PooledHead, features: torch.Tensor, team: Team) -> None:
+    def __init__(
+        self, model: Network | PooledHead, features: torch.Tensor, team: Team, mirror: bool = True
+    ) -> None:
         super().__init__()
-        self.model, self._team = model, team
+        self.model, self._team, self._mirror = model, team, mirror
         self._intra_weight = INTRA_WEIGHT * min(1, model.classifier.out_features / FEWEST_PUBLISHED_CLASSES)
         model.classifier.requires_grad_(False)
         self.register_buffer("bank", F.normalize(features))
@@ -92,6 +94,6 @@ class ProxyMix(Objective):
         self.bank[rows], self.guesses[rows] = F.normalize(features), frequency_weighted(logits.softmax(1))
 
     def _view(self, inputs: torch.Tensor) -> torch.Tensor:
-        return (
-            cropped(inputs, self.model.blueprint.size) if isinstance(self.model, Network) else inputs.float()
-        )
+        if isinstance(self.model, Network):
+            return cropped(inputs, self.model.blueprint.size, self._mirror)
+        return inputs.float()

@@ -47,15 +47,17 @@ def entropy(logits: torch.Tensor) -> torch.Tensor:
 class FixMatch(Objective):
     """`average.module` is the network to predict with."""
 
-    def __init__(self, network: Network, steps: int, threshold: float = THRESHOLD) -> None:
+    def __init__(
+        self, network: Network, steps: int, threshold: float = THRESHOLD, mirror: bool = True
+    ) -> None:
         super().__init__()
-        self.network, self._threshold = network, threshold
+        self.network, self._threshold, self._mirror = network, threshold, mirror
         self.average = ModelEmaV3(
             network, min(DECAY, max(0, 1 - 1 / (AVERAGED_SHARE * steps)))
         ).requires_grad_(False)
 
     def forward(self, unlabelled: torch.Tensor, labelled: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        views = weak(labelled), weak(unlabelled), strong(unlabelled)
+        views = weak(labelled, self._mirror), weak(unlabelled, self._mirror), strong(unlabelled, self._mirror)
         of_labelled, of_weak, of_strong = self.network.logits(torch.cat(views)).split(list(map(len, views)))
         unlabelled_loss = pseudo_label_loss(
             self.guesses(views[1], views[2], of_weak), of_strong, self._threshold
@@ -89,8 +91,9 @@ class Ssfa(FixMatch):
         threshold: float = THRESHOLD,
         inner_step: float = 1 + MOMENTUM,
         auxiliary_weight: float = 1.0,
+        mirror: bool = True,
     ) -> None:
-        super().__init__(network, steps, threshold)
+        super().__init__(network, steps, threshold, mirror)
         self._task, self._inner_step, self._auxiliary_weight = task, inner_step, auxiliary_weight
         encoder = _encoder(network)
         self.auxiliary = None if task == "entropy" else _Auxiliary(network, encoder, task)

@@ -28,7 +28,7 @@ BLOCK_ROWS = 8192
 
 
 def proxymix_stage(
-    model: Network | PooledHead, need: Need, proxies: int, schedule: Schedule, trainer: Trainer
+    model: Network | PooledHead, need: Need, proxies: int, mirror: bool, schedule: Schedule, trainer: Trainer
 ) -> Stage:
     """A head reads the views of `need`. A network reads the pixels of its examples."""
     examples, views, device = need.examples, len(need.views), trainer.team.device
@@ -52,7 +52,7 @@ def proxymix_stage(
         second = first if views == 1 else feed(rows, turn % views)
         return [rows, drawn // proxies, feed(chosen.flat[drawn], turn % views), first, second]
 
-    return Stage("Adapting", ProxyMix(model, features, trainer.team), len(examples), batch, schedule)
+    return Stage("Adapting", ProxyMix(model, features, trainer.team, mirror), len(examples), batch, schedule)
 
 
 def semi_supervised_stage(
@@ -60,6 +60,7 @@ def semi_supervised_stage(
     labelled: Examples,
     unlabelled: Examples,
     recipe: AdaptRecipe,
+    mirror: bool,
     schedule: Schedule,
     trainer: Trainer,
 ) -> tuple[Stage, Network]:
@@ -76,9 +77,9 @@ def semi_supervised_stage(
     threshold = THRESHOLD if recipe.threshold is None else recipe.threshold
     with seeded(trainer.team.device, recipe.seed):
         if recipe.method == "ssfa":
-            objective: FixMatch = Ssfa(network, steps, recipe.task or "rotation", threshold)
+            objective: FixMatch = Ssfa(network, steps, recipe.task or "rotation", threshold, mirror=mirror)
         else:
-            objective = FixMatch(network, steps, threshold)
+            objective = FixMatch(network, steps, threshold, mirror)
     return Stage("Adapting", objective, len(unlabelled), batch, schedule), cast(
         Network, objective.average.module
     )

@@ -13,7 +13,7 @@ from embedstore.backbones.encoder import TunedEncoder
 from embedstore.backbones.networks import load_network
 from embedstore.devices import fastest_dtype, resolve_device
 from transfer_engine.diagnostics import measures
-from transfer_engine.diagnostics.probes import CrossValidated, fit_probe, shape_bias
+from transfer_engine.diagnostics.probes import CrossValidated, shape_bias, standardised_probe
 from transfer_engine.diagnostics.tracing import BATCH, Trace, Tracer
 from transfer_engine.examples.classes import class_numbers
 from transfer_engine.examples.examples import Examples
@@ -82,7 +82,7 @@ def examine(
                     Progress(f"Probing {space.name}, {pooling}", depth, len(trace.values[pooling]))
                 )
         if conflicts is not None:
-            answers = fit_probe(clean, labels)(encode(list(read_whole(conflicts.examples, recipe))))
+            answers = standardised_probe(clean, labels)(encode(list(read_whole(conflicts.examples, recipe))))
             bias = shape_bias(answers, conflicts.cues)
     return Findings(space, curves, hits, bias, trace.values["maps"])
 

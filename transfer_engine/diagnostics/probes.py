@@ -1,34 +1,29 @@
 """Linear probes that are scored only on images they were not fitted to, and the shape bias of one."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
 
 from embedstore import InputError
-from turtle_engine.baselines import fit_logistic
+from turtle_engine.probe import Probe, fit_probe
 
 FOLDS = 4
 
-Probe = Callable[[np.ndarray], np.ndarray]
 
-
-def fit_probe(features: np.ndarray, labels: np.ndarray) -> Probe:
-    """On standardised features."""
-    features, classes = features.astype(np.float32), np.unique(labels)
-    if len(classes) == 1:
-        return lambda rows: np.full(len(rows), classes[0])
-    scale = 1 / features.std(0).clip(min=1e-6)
-    weight, bias = fit_logistic(features * scale, labels)
-    return lambda rows: classes[((rows * scale) @ weight.T + bias).argmax(1)]
+def standardised_probe(features: np.ndarray, labels: np.ndarray) -> Probe:
+    features = features.astype(np.float32)
+    return fit_probe(features, labels, 1 / features.std(0).clip(min=1e-6))
 
 
 class CrossValidated:
     def __init__(self, features: np.ndarray, labels: np.ndarray) -> None:
         self._labels = labels
         self._folds = np.argsort(np.argsort(labels, kind="stable")) % FOLDS  # each class is dealt round
-        self._probes = [fit_probe(features[self._folds != n], labels[self._folds != n]) for n in range(FOLDS)]
+        self._probes = [
+            standardised_probe(features[self._folds != n], labels[self._folds != n]) for n in range(FOLDS)
+        ]
 
     def hits(self, features: np.ndarray) -> np.ndarray:
         """Which are labelled rightly, of the first so many images, as they are or altered."""

@@ -17,6 +17,7 @@ from transfer_engine.distillation.sources import Sources
 from transfer_engine.examples.examples import Examples
 from transfer_engine.examples.gathering import MOST_HELD_OUT, NO_ACCURACY, Gathering, check_pixels
 from transfer_engine.examples.masks import split_folders
+from transfer_engine.examples.reading import unreadable
 from transfer_engine.examples.splits import held_out
 from transfer_engine.networks.blueprint import Task
 from turtle_engine import Run
@@ -59,21 +60,31 @@ class Inputs(Gathering):
         return self.labelled.truth.names
 
     def _check_run(self, run: Run, test: Examples) -> None:
+        known = run.known_labels()
         try:
             dataset = run.open_dataset(self.store)
         except InputError:
+            if known:
+                raise InputError(
+                    "The run was told some labels, and its dataset is not in this store, so test images "
+                    "among them cannot be found; give the run's --store, or leave out --test."
+                ) from None
             self.notes.append(
                 "The run's dataset is not in this store, so it was not checked for test images."
             )
             return
-        seen = np.flatnonzero(ItemSet(test.items()).contains(dataset.vector_keys().items)).tolist()
-        if told := run.known_labels().keys() & {dataset.keys[row] for row in seen}:
+        seen = ItemSet(test.items()).contains(dataset.vector_keys().items)
+        told = np.flatnonzero([key in known for key in dataset.keys])
+        readable = told[~np.isin(told, list(unreadable(dataset, told.tolist())))]
+        copies = readable[self.copies(Examples(dataset, readable), test)]
+        if len(leaks := np.union1d(told[seen[told]], copies)):
             raise InputError(
-                f"The run was told the label of the test image {min(told)}; give --test other images."
+                f"The run was told the label of the test image {dataset.keys[leaks[0]]}; "
+                "give --test other images."
             )
-        if seen:
+        if seen.any():
             self.notes.append(
-                f"The run was fitted on {len(seen):,} of the test images, without their labels."
+                f"The run was fitted on {seen.sum():,} of the test images, without their labels."
             )
 
     def _queries(self) -> Dataset:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from embedstore import Space, Store
+from embedstore import Space, Store, View
 from embedstore.backbones.names import patch_space
 from embedstore.io.files import sha256_of
 from embedstore.views import WHOLE_IMAGE
@@ -163,6 +163,7 @@ class Job:
                 "pretrained": self.start.identity,
                 "seed": self.recipe.seed,
                 "plan": asdict(self.plan),
+                **inputs.settings,
             },
         }
 
@@ -179,7 +180,7 @@ class Job:
         )
 
     def transfer_stage(self, schedule: Schedule) -> Stage:
-        transfer, target, views = self.inputs.transfer, self.recipe.target, training_views(self.plan.views)
+        transfer, target, views = self.inputs.transfer, self.recipe.target, self._views(self.plan.views)
         assert transfer is not None and target is not None
         feeds = [
             pixel_feed(transfer, views, self.student.blueprint.preprocessing, self.store.on_progress),
@@ -201,7 +202,7 @@ class Job:
     def _label_stage(self, schedule: Schedule) -> Stage:
         labelled, views, progress = (
             self.inputs.labelled,
-            training_views(self.plan.label_views),
+            self._views(self.plan.label_views),
             self.store.on_progress,
         )
         assert labelled is not None
@@ -242,7 +243,7 @@ class Job:
     @property
     def _head_need(self) -> Need:
         assert self.inputs.labelled is not None
-        return Need(self.inputs.labelled, self.head_spaces, training_views(self.plan.head_views))
+        return Need(self.inputs.labelled, self.head_spaces, self._views(self.plan.head_views))
 
     def _needs(self) -> list[Need]:
         inputs, needs = self.inputs, []
@@ -251,8 +252,11 @@ class Job:
         if inputs.scored is not None:
             needs.append(Need(inputs.scored, self.head_spaces, [WHOLE_IMAGE]))
         if inputs.transfer is not None:
-            needs.append(Need(inputs.transfer, self._target_spaces, training_views(self.plan.views)))
+            needs.append(Need(inputs.transfer, self._target_spaces, self._views(self.plan.views)))
         return needs
+
+    def _views(self, count: int) -> list[View]:
+        return training_views(count, self.inputs.mirror)
 
     def _patches(self, spaces: Sequence[Space]) -> list[Space]:
         return [patch_space(space, self.plan.size, self.store.layout) for space in spaces]

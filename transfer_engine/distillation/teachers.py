@@ -7,7 +7,7 @@ import torch
 from embedstore import Space
 from transfer_engine.distillation.objectives import Logits
 from transfer_engine.networks.heads import DenseHead, PooledHead
-from transfer_engine.training.frozen import Need, fit_probe
+from transfer_engine.training.frozen import Need, fit_pooled_head
 from transfer_engine.training.precision import autocast, training_dtype
 from turtle_engine import Run
 
@@ -21,7 +21,7 @@ class Teacher:
 
 
 def probe_teacher(need: Need, classes: int, device: torch.device) -> Teacher:
-    fit_probe(head := PooledHead(need.spaces, classes), need)
+    fit_pooled_head(head := PooledHead(need.spaces, classes), need)
     return Teacher(list(need.spaces), head.requires_grad_(False).to(device).logits)
 
 

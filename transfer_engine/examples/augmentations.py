@@ -19,30 +19,31 @@ CROP_ASPECT = 4 / 3
 Operation = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
-def cropped(images: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor:
-    """A window of this size at a random place, mirrored half of the time."""
+def cropped(images: torch.Tensor, size: tuple[int, ...], mirror: bool = True) -> torch.Tensor:
+    """A window of this size at a random place, in a `mirror` half of the time."""
     count, device = len(images), images.device
     rows, columns = (
         torch.randint(whole - side + 1, (count, 1), device=device) + torch.arange(side, device=device)
         for whole, side in zip(images.shape[1:3], size, strict=True)
     )
-    columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns, columns.flip(1))
+    if mirror:
+        columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns, columns.flip(1))
     return images[
         torch.arange(count, device=device)[:, None, None], rows[:, :, None], columns[:, None]
     ].float()
 
 
-def weak(images: torch.Tensor) -> torch.Tensor:
+def weak(images: torch.Tensor, mirror: bool = True) -> torch.Tensor:
     """FixMatch's weak view: a shift with reflected edges, and a flip."""
     size = images.shape[1:3]
     down, across = (int(side * PADDING) for side in size)
     padded = F.pad(images.movedim(-1, 1).float(), (across, across, down, down), mode="reflect")
-    return cropped(padded.movedim(1, -1), size)
+    return cropped(padded.movedim(1, -1), size, mirror)
 
 
-def strong(images: torch.Tensor) -> torch.Tensor:
+def strong(images: torch.Tensor, mirror: bool = True) -> torch.Tensor:
     """FixMatch's strong view: a weak one, up to two random operations, and a grey square of half its side."""
-    views = weak(images).movedim(-1, 1)
+    views = weak(images, mirror).movedim(-1, 1)
     for _ in range(2):
         chosen = torch.randint(2 * len(OPERATIONS), (len(views),))  # half of the numbers choose none
         for number, operation in enumerate(OPERATIONS):

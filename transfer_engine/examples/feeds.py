@@ -21,10 +21,13 @@ VIEW_AREAS = (0.4, 1.0)
 HELD_BYTES = 2**31  # what is smaller is decoded once and kept; the rest is decoded whenever it is shown
 
 
-def training_views(count: int) -> list[View]:
-    """The whole image, then crops, every other one mirrored. A longer list begins with any shorter one."""
+def training_views(count: int, mirror: bool = True) -> list[View]:
+    """The whole image, then crops, every other one in a `mirror`. A longer list begins with a shorter one."""
     crops = spread_crops(count - 1, VIEW_AREAS)
-    return [WHOLE_IMAGE, *(replace(crop, mirror=number % 2 == 0) for number, crop in enumerate(crops))]
+    return [
+        WHOLE_IMAGE,
+        *(replace(crop, mirror=mirror and number % 2 == 0) for number, crop in enumerate(crops)),
+    ]
 
 
 def in_turn(feeds: Sequence[Feed], views: int) -> Callable[[np.ndarray, np.ndarray], list[np.ndarray]]:

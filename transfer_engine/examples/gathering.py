@@ -18,6 +18,7 @@ from embedstore.store.store import Data, Model
 from transfer_engine.examples.classes import check_classes, class_numbers, classified
 from transfer_engine.examples.examples import Examples
 from transfer_engine.examples.masks import Masks, read_class_names, segmented, split_folders
+from transfer_engine.examples.mirroring import class_changed_by_mirroring
 from transfer_engine.examples.reading import unreadable
 from transfer_engine.examples.splits import held_out, leaked
 from transfer_engine.networks.blueprint import Task
@@ -64,7 +65,7 @@ class Gathering:
     """Embeds the whole images that the store lacks, in `models`, which the first data may leave to the store.
 
     With a `scratch` store nothing is embedded: sources are listed there, and `store` stays as it is.
-    `scored` are never trained on, and are called `scored_on`.
+    `scored` are never trained on, and are called `scored_on`. `mirror` is whether training may mirror images.
     """
 
     store: Store
@@ -74,6 +75,7 @@ class Gathering:
     labelled: Examples | None = None
     scored: Examples | None = None
     scored_on: str | None = None
+    mirror: bool = True
     notes: list[str] = field(default_factory=list)
     skipped: list[Failure] = field(default_factory=list)
 
@@ -81,6 +83,11 @@ class Gathering:
     def mask_values(self) -> list[int] | None:
         truth = self.labelled and self.labelled.truth
         return truth.values if isinstance(truth, Masks) else None
+
+    @property
+    def settings(self) -> dict[str, bool]:
+        """For a bundle's record, from which `adapt` learns of it."""
+        return {} if self.mirror else {"mirror": False}
 
     def load(self, data: Data) -> Dataset:
         data = folders[0] if (folders := split_folders(data)) else data
@@ -108,11 +115,12 @@ class Gathering:
             self.labelled = self.without_leaks(self.labelled, "labelled set")
         if self.labelled is not None and labelling.task == "classification":
             self.notes += check_classes(self.labelled)
+            self.decide_on_mirroring(self.labelled)
 
     def still_there(self, dataset: Dataset) -> Examples:
         """A source has just been looked at, but a dataset's files may have been deleted since."""
         check_pixels(dataset)
-        gone = {} if dataset.counts else unreadable(dataset)
+        gone = {} if dataset.counts else unreadable(dataset, range(len(dataset)))
         if len(gone) == len(dataset):
             raise InputError(
                 f"No image of '{dataset.name}' can be read, as {gone[0].key}: {gone[0].reason}; relocate it."
@@ -120,10 +128,18 @@ class Gathering:
         self.skipped += gone.values()
         return Examples(dataset, np.setdiff1d(np.arange(len(dataset)), list(gone)).astype(int))
 
+    def decide_on_mirroring(self, labelled: Examples) -> None:
+        if self.mirror and (pair := class_changed_by_mirroring(labelled)):
+            self.mirror = False
+            self.notes.append("Mirrored, a '{}' looks like a '{}', so no image is mirrored.".format(*pair))
+
+    def copies(self, examples: Examples, originals: Examples) -> np.ndarray:
+        return leaked(examples, originals, self.spaces[-1] if self.spaces else None, self.store)
+
     def without_leaks(self, examples: Examples, role: str, scored: Examples | None = None) -> Examples:
         scored = scored or self.scored
         assert scored is not None
-        found = leaked(examples, scored, self.spaces[-1] if self.spaces else None, self.store)
+        found = self.copies(examples, scored)
         if found.all():
             raise InputError(
                 f"Every image of the {role} is a test image too; give --test images that are not trained on."

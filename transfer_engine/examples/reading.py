@@ -30,7 +30,7 @@ def read_image(dataset: Dataset, row: int, enough: int | None = None) -> Image.I
         ) from None
 
 
-def unreadable(dataset: Dataset) -> dict[int, Failure]:
+def unreadable(dataset: Dataset, rows: Sequence[int]) -> dict[int, Failure]:
     """By row, the images that have gone or changed since the dataset was recorded."""
 
     def fault(row: int) -> Failure | None:
@@ -41,8 +41,8 @@ def unreadable(dataset: Dataset) -> dict[int, Failure]:
         return None
 
     with ThreadPoolExecutor(READERS, "check") as pool:
-        faults = map_ahead(pool, fault, range(len(dataset)), READERS)
-        return {row: failure for row, failure in enumerate(faults) if failure is not None}
+        faults = map_ahead(pool, fault, rows, READERS)
+        return {row: failure for row, failure in zip(rows, faults, strict=True) if failure is not None}
 
 
 def read_views(dataset: Dataset, row: int, views: Sequence[View], recipe: Preprocessing) -> np.ndarray:

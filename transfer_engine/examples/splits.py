@@ -2,27 +2,29 @@
 
 import numpy as np
 
-from embedstore import Space, Store
+from embedstore import Dataset, Space, Store
 from embedstore.store.keys import ItemSet
-from retrieval import dedup
+from retrieval.duplicates.matching import WORTH_A_LOOK, Matcher, Side
+from retrieval.duplicates.sketches import Sketches
 from transfer_engine.examples.examples import Examples
 
 
 def leaked(examples: Examples, test: Examples, space: Space | None, store: Store) -> np.ndarray:
-    """Which are test images: the same file, a crop of one, or what `dedup` in `space` calls a copy."""
+    """Which are test images: the same file, a crop of one, or a copy as `dedup` would find it.
+
+    Without a `space`, the images' layouts alone choose the pairs whose pixels are compared.
+    """
+
+    def side(dataset: Dataset) -> Side:
+        sketches = Sketches(dataset, store.on_progress)
+        return Side(sketches if space is None else dataset.vectors(space), sketches)
+
     found = ItemSet(test.items()).contains(examples.items())
-    if space is None:
+    if found.all():
         return found
-    scored = {test.dataset.keys[row] for row in test.rows.tolist()}
-    is_same_dataset = examples.dataset.name == test.dataset.name
-    if is_same_dataset or len(test) < len(test.dataset):  # then a copy in its own dataset may be the nearest
-        groups = dedup(test.dataset, model=space, store=store).groups
-        scored |= {key for group in groups if scored.intersection(group) for key in group}
-    copies = scored
-    if not is_same_dataset:
-        groups = dedup(examples.dataset, test.dataset, model=space, store=store).groups
-        copies = {key for original, *others in groups if original in scored for key in others}
-    return found | np.array([examples.dataset.keys[row] in copies for row in examples.rows.tolist()], bool)
+    matcher = Matcher(WORTH_A_LOOK, store.device, store.on_progress)
+    copies = matcher.between(side(examples.dataset), examples.rows[~found], side(test.dataset), test.rows)
+    return found | np.isin(examples.rows, copies.first)
 
 
 def held_out(examples: Examples, share: float, groups: np.ndarray | None = None) -> np.ndarray:

@@ -11,7 +11,7 @@ from embedstore import Space
 from embedstore.arrays import unit_length
 from transfer_engine.networks.deeplab import DeepLabHead, resized
 from transfer_engine.training.objectives import Objective, label_loss
-from turtle_engine.baselines import fit_logistic
+from turtle_engine.probe import fit_logistic
 
 # Each space is scaled to this root-mean-square length, which sets how sure of itself a probe is.
 PROBE_LENGTH = 15.0

@@ -35,7 +35,7 @@ class Need:
             store.embed_views(dataset, self.views, rows)
 
 
-def fit_probe(head: PooledHead, need: Need) -> None:
+def fit_pooled_head(head: PooledHead, need: Need) -> None:
     labelled = need.examples
     shown, examples = np.divmod(np.arange(len(need.views) * len(labelled)), len(labelled))
     feeds = feature_feeds(labelled, need.spaces, need.views)

@@ -21,7 +21,7 @@ from transfer_engine.networks.blueprint import Task, TunedBlueprint
 from transfer_engine.networks.heads import Head, PooledHead
 from transfer_engine.networks.students import StartingPoint
 from transfer_engine.networks.tuned import TunedNetwork, new_head
-from transfer_engine.training.frozen import Need, dense_head_schedule, fit_probe, head_stage
+from transfer_engine.training.frozen import Need, dense_head_schedule, fit_pooled_head, head_stage
 from transfer_engine.training.loop import Trainer, seeded
 from transfer_engine.training.objectives import MatchLabels
 from transfer_engine.training.precision import training_dtype
@@ -55,6 +55,7 @@ class Job:
     side: StartingPoint | None
     store: Store
     trainer: Trainer
+    mirror: bool
     trial: bool = False
     histories: list[History] = field(default_factory=list)
 
@@ -144,7 +145,7 @@ class Job:
         return BUDGETS[self.task, self.trainer.team.device.type == "cpu"]
 
     def _views(self, count: int) -> list[View]:
-        return training_views(count if self.recipe.augment else 1)
+        return training_views(count if self.recipe.augment else 1, self.mirror)
 
     def _mlp(self) -> Head:
         self._train_head(self._title("mlp"), head := self._new_head("mlp"), self.schedule("mlp"))
@@ -154,7 +155,7 @@ class Job:
         with seeded(self.trainer.team.device, self.recipe.seed):
             head = new_head(self.blueprint(method))
         if isinstance(head, PooledHead):
-            fit_probe(head, self.need)
+            fit_pooled_head(head, self.need)
         return head.to(self.trainer.team.device).eval()
 
     def _train_head(self, title: str, head: Head, schedule: Schedule) -> None:

@@ -29,7 +29,6 @@ from transfer_engine.examples.gathering import (
     described,
 )
 from transfer_engine.examples.sizes import input_size
-from transfer_engine.examples.splits import leaked
 from transfer_engine.networks.blueprint import Task
 from transfer_engine.networks.students import StartingPoint
 from transfer_engine.training.checkpoints import Checkpoints
@@ -86,12 +85,15 @@ def tune(
             space = patch_space(pooled, size, store.layout)
         if side is not None:
             side = side.sized(space.network.preprocessing.size)
-        record = {"data": described(labelled=data.labelled, scored=data.scored), "settings": asdict(recipe)}
+        record = {
+            "data": described(labelled=data.labelled, scored=data.scored),
+            "settings": asdict(recipe) | data.settings,
+        }
         checkpoints = Checkpoints.of(
             folder, record, space=space.id, side=side and side.identity, team=[team.device.type, team.size]
         )
         trainer = Trainer(team, checkpoints, recipe.seed, store.on_progress)
-        job = Job(task, space, data.labelled, data.scored, recipe, side, store, trainer)
+        job = Job(task, space, data.labelled, data.scored, recipe, side, store, trainer, data.mirror)
         shown = data.scored or replace(data.labelled, truth=None).sample(64)
         for need in (job.need, Need(shown, [space], [WHOLE_IMAGE])):
             need.fill(store, team)
@@ -121,6 +123,7 @@ def tune(
                     "pretrained": space.network.weights,
                     "seed": recipe.seed,
                     "plan": plan,
+                    **data.settings,
                 }
             },
             figures={"trials": trials} if trials else {},
@@ -176,9 +179,7 @@ def _try_each(job: Job, methods: list[str], data: Gathering) -> dict[str, float]
             f"and these give {chosen.sum()}; label more, or name a method."
         )
     rest = job.labelled[~chosen]
-    copies = job.trainer.team.from_leader(
-        lambda: leaked(rest, job.labelled[chosen], data.spaces[-1], job.store)
-    )
+    copies = job.trainer.team.from_leader(lambda: data.copies(rest, job.labelled[chosen]))
     trial = replace(
         job,
         labelled=_each_class_kept(rest, copies),
