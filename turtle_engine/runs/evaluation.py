@@ -18,7 +18,7 @@ from turtle_engine.runs.discovery import known_ids
 from turtle_engine.runs.label_files import read_labels
 from turtle_engine.runs.naming import name_vectors, text_space
 from turtle_engine.runs.run import Run
-from turtle_engine.runs.scoring import Truth
+from turtle_engine.runs.scoring import Truth, are_copies
 
 HELD_OUT_SHARE = 0.2
 MAX_ROWS = 25_000  # for the comparison; the run's own scores use every labelled row
@@ -58,7 +58,7 @@ def evaluate(
     if labels is None:
         truth = Truth.from_folders(dataset, leave_out=known)
     else:
-        truth = Truth.from_labels(read_labels(user_path(labels), dataset), leave_out=known)
+        truth = Truth.from_labels(dataset, read_labels(user_path(labels), dataset), leave_out=known)
     if truth is None:
         raise InputError(
             "Scoring needs true labels of two or more classes, besides any that the run was given; "
@@ -88,8 +88,10 @@ class _Comparison:
         rng = np.random.default_rng(seed)
         labelled = rng.permutation(truth.rows)[:MAX_ROWS]
         self.test_rows, labelled = np.split(labelled, [max(1, round(len(labelled) * HELD_OUT_SHARE))])
+        labelled = labelled[~are_copies(dataset, labelled, self.test_rows)]
         given = np.array(list(known), dtype=int)
         others = rng.permutation(np.setdiff1d(np.arange(len(dataset)), np.concatenate([truth.rows, given])))
+        others = others[~are_copies(dataset, others, self.test_rows)]
         train_rows = np.concatenate(
             [given, labelled, others[: MAX_ROWS - len(labelled) - len(self.test_rows)]]
         )
@@ -147,7 +149,8 @@ class _Comparison:
         return (images @ name_vectors(self._store, space, self._names).T).argmax(axis=1)
 
     def _probe(self) -> np.ndarray:
-        labelled = self._train_classes >= 0
+        if not (labelled := self._train_classes >= 0).any():
+            raise InputError("No labelled image is left once some are held out.")
         return linear_probe(
             [space[labelled] for space in self._train], self._train_classes[labelled], self._test
         )

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from scipy.optimize import linear_sum_assignment
 
 from embedstore import Dataset
+from embedstore.store.keys import ItemSet
 
 # More folders than this hold batches or days, not classes, and their table of counts would be huge.
 MAX_CLASSES = 25_000
@@ -25,16 +26,22 @@ class Truth:
 
     @classmethod
     def from_folders(cls, dataset: Dataset, leave_out: Collection[int] = ()) -> Self | None:
-        return cls._of(np.arange(len(dataset)), dataset.column("label").combine_chunks(), leave_out)
+        return cls._of(dataset, np.arange(len(dataset)), dataset.column("label").combine_chunks(), leave_out)
 
     @classmethod
-    def from_labels(cls, labels: Mapping[int, str], leave_out: Collection[int] = ()) -> Self | None:
-        return cls._of(np.array(list(labels)), pa.array(list(labels.values())), leave_out)
+    def from_labels(
+        cls, dataset: Dataset, labels: Mapping[int, str], leave_out: Collection[int] = ()
+    ) -> Self | None:
+        return cls._of(dataset, np.array(list(labels)), pa.array(list(labels.values())), leave_out)
 
     @classmethod
-    def _of(cls, rows: np.ndarray, labels: pa.Array, leave_out: Collection[int]) -> Self | None:
-        """None unless there are classes to tell apart. Rows whose label the fit was given are left out."""
-        keep = labels.is_valid().to_numpy(zero_copy_only=False) & ~np.isin(rows, list(leave_out))
+    def _of(
+        cls, dataset: Dataset, rows: np.ndarray, labels: pa.Array, leave_out: Collection[int]
+    ) -> Self | None:
+        """None unless there are classes to tell apart. What the fit knew is left out, with its copies."""
+        keep = labels.is_valid().to_numpy(zero_copy_only=False)
+        if leave_out:
+            keep = keep & ~are_copies(dataset, rows, np.array(list(leave_out)))
         names = labels.filter(keep).unique().sort()
         if not 2 <= len(names) <= MAX_CLASSES:
             return None
@@ -55,3 +62,9 @@ class Truth:
         right = class_of_cluster[clusters[confident]] == self.classes[confident]
         scores = asdict(score_clustering(self.classes, clusters))
         return scores | {"confident_half_accuracy": float(right.mean()), "scored_rows": len(self.rows)}
+
+
+def are_copies(dataset: Dataset, rows: np.ndarray, originals: np.ndarray) -> np.ndarray:
+    """Which of `rows` have the bytes of one of those."""
+    items = dataset.vector_keys().items
+    return ItemSet(items[originals]).contains(items[rows])
