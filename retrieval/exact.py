@@ -106,5 +106,7 @@ class _Best:
 
     def ranked(self) -> tuple[np.ndarray, np.ndarray]:
         scores, rows = map(self._library.to_numpy, (self._scores, self._rows))
+        if np.isnan(scores).any():
+            raise InputError("A row that was searched holds NaN or infinity; remove it.")
         order = np.lexsort((rows, -scores))  # of equals the earlier row, in either library
         return np.take_along_axis(scores, order, 1), np.take_along_axis(rows, order, 1)

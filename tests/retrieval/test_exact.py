@@ -75,3 +75,8 @@ def test_bad_queries_are_refused(queries, k, cause):
 def test_a_gpu_finds_the_same_neighbours():
     rows = np.random.default_rng(0).normal(0.5, 1, (200_001, 64)).astype(np.float16)
     assert_exact(rows[:100], rows, 10, device="cuda")
+
+
+def test_a_row_of_nan_is_never_a_hit():
+    with pytest.raises(InputError, match="holds NaN"):
+        exact_search(np.array([[1.0, 0]]), np.array([[1, 0], [np.nan, 0], [0, 1]]), 1)
