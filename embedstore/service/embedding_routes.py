@@ -86,7 +86,7 @@ def embedding_routes(service: Service) -> APIRouter:
     @router.post("/v1/embeddings", response_model=EmbeddingReply)
     async def embed(request: EmbeddingRequest) -> Response:
         """Vectors of unit length. Those that the store lacks are computed and kept."""
-        space = service.models.named(None if request.model == INFINITY_DEFAULT_MODEL else request.model)
+        space = await service.models.named(None if request.model == INFINITY_DEFAULT_MODEL else request.model)
         if request.dimensions not in (None, 0, space.shape[0]):
             raise InputError(
                 f"'{service.models.name_of(space)}' gives {space.shape[0]} dimensions, and no other number."
@@ -136,7 +136,7 @@ def embedding_routes(service: Service) -> APIRouter:
     async def look_up(request: LookupRequest) -> Response:
         """An Arrow stream with a row for each: `hash`, `found`, and the `embedding` as stored, or null."""
         batcher = await service.batcher(
-            service.models.named(request.model), is_text=request.modality == "text"
+            await service.models.named(request.model), is_text=request.modality == "text"
         )
         keys = Keys.of(items_from_digests(map(bytes.fromhex, request.hashes)))
         found, vectors = await asyncio.to_thread(lambda: batcher.live.refresh().found(keys))

@@ -1,5 +1,6 @@
 """The models that a server offers, and the names by which requests know them."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,10 +32,11 @@ class Models:
         }
         return self.offered
 
-    def named(self, name: str | None) -> Space:
+    async def named(self, name: str | None) -> Space:
         """Without a name, the first."""
         name = name or next(iter(self._chosen))
-        if name not in (offered := self.offered if name in self.offered else self.look_again()):
+        offered = self.offered
+        if name not in offered and name not in (offered := await asyncio.to_thread(self.look_again)):
             raise InputError(
                 f"This server has no model '{name}'; it has {', '.join(offered)}, "
                 "and the operator can add one with --model."

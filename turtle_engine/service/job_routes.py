@@ -33,9 +33,11 @@ def job_routes(service: Service, workspace: Workspace) -> APIRouter:
     @router.post("/jobs", status_code=202)
     async def submit(request: Discovery) -> JobCard:
         dataset = await asyncio.to_thread(service.datasets.get, request.dataset)
-        spaces = [
-            service.models.of_dataset(dataset, name).to_json() for name in dict.fromkeys(request.models)
-        ]
+        spaces = await asyncio.to_thread(
+            lambda: [
+                service.models.of_dataset(dataset, name).to_json() for name in dict.fromkeys(request.models)
+            ]
+        )
         order = Order(
             dataset=dataset.name,
             spaces=spaces or [space.to_json() for space in dataset.spaces],
