@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from embedstore.reports.charts import LineChart
 from embedstore.reports.pages import render
 
 MAX_STRIPS = 100
@@ -25,16 +26,6 @@ class Strip(NamedTuple):
     more: int = 0
 
 
-class Curve(NamedTuple):
-    """`points` lie in the unit square. The ticks are (place, text)."""
-
-    title: str
-    explanation: str
-    points: Sequence[tuple[float, float]]
-    across: Sequence[tuple[float, str]]
-    up: Sequence[tuple[float, str]]
-
-
 @dataclass(frozen=True)
 class Sheet:
     command: str
@@ -44,7 +35,7 @@ class Sheet:
     strips_left_out: int = 0
     figures: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
-    curve: Curve | None = None
+    distances: LineChart | None = None
 
     def html(self) -> str:
         return render(__package__ or "", "sheet.html.jinja", {}, sheet=self)

@@ -4,8 +4,9 @@ import numpy as np
 
 from embedstore import Dataset
 from embedstore.arrays import unit_length
+from embedstore.reports.charts import LineChart
 from embedstore.reports.thumbnails import thumbnails
-from retrieval.sheets import Curve, Sheet, Strip, Tile
+from retrieval.sheets import Sheet, Strip, Tile
 from retrieval.transfer.gallery import Candidates
 from retrieval.transfer.selection import Drawn
 
@@ -46,24 +47,14 @@ def transfer_sheet(
         {name: f"{count:,}" for name, count in counts.items()}
         | {"queries served": f"{len(served):,} of {len(asking):,}"},
         notes,
-        _curve(distances, _chance_distance(asking, candidates)),
+        _chart(distances, _chance_distance(asking, candidates)),
     )
 
 
-def _curve(distances: np.ndarray, chance: float) -> Curve:
-    means = np.array([part.mean() for part in np.array_split(distances, min(CURVE_POINTS, len(distances)))])
-    low, high = min(means.min(), chance), max(means.max(), chance)
-    span = max(high - low, 1e-6)
-    ticks = [((chance - low) / span, f"by chance {chance:.2f}")]
-    ticks += [(at, f"{low + at * span:.2f}") for at in (0, 0.25, 0.5, 0.75, 1) if abs(at - ticks[0][0]) > 0.1]
-    return Curve(
-        "Has the gallery run dry?",
-        "Distance to the query, by order of drawing. As the curve nears the distance between a query "
-        "and a random image, a larger set adds little that belongs to the task.",
-        list(zip(np.linspace(0, 1, len(means)).tolist(), ((means - low) / span).tolist(), strict=True)),
-        [(at, f"{max(1, round(at * len(distances))):,}") for at in (0, 0.25, 0.5, 0.75, 1)],
-        ticks,
-    )
+def _chart(distances: np.ndarray, chance: float) -> LineChart:
+    parts = np.array_split(np.arange(len(distances)), min(CURVE_POINTS, len(distances)))
+    drawn = [(part[-1] + 1, distances[part].mean()) for part in parts]
+    return LineChart.of({"drawn": drawn, "by chance": [(0, chance), (len(distances), chance)]}, "draws")
 
 
 def _chance_distance(asking: Dataset, candidates: Candidates) -> float:
