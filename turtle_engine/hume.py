@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 
+from turtle_engine.solver.sphere import search_dtype
+
 
 @dataclass(frozen=True)
 class HumeRecipe:
@@ -29,9 +31,12 @@ class HumeRecipe:
 
 def sparsemax(logits: torch.Tensor) -> torch.Tensor:
     """The nearest point of the probability simplex, along the last axis."""
-    ranks = torch.arange(1, logits.shape[-1] + 1, device=logits.device)
-    thresholds = (logits.sort(descending=True).values.cumsum(-1) - 1) / ranks
-    return (logits - thresholds.max(-1, keepdim=True).values).clamp_min(0)
+    with torch.no_grad():
+        ranks = torch.arange(1, logits.shape[-1] + 1, device=logits.device)
+        thresholds = (logits.sort(descending=True).values.cumsum(-1) - 1) / ranks
+        kept = logits > thresholds.amax(-1, keepdim=True)
+    threshold = ((logits * kept).sum(-1, keepdim=True) - 1) / kept.sum(-1, keepdim=True)
+    return (logits - threshold).clamp_min(0)
 
 
 def hume_labels(
@@ -53,19 +58,21 @@ def hume_labels(
     # At unit spectral norm one inner step size is stable for any backbone.
     judging = judging - judging.mean(0)
     judging = judging * len(judging) ** 0.5 / torch.linalg.matrix_norm(judging.T @ judging, 2).sqrt()
+    defining, judging, unseen = (rows.to(search_dtype(device)) for rows in (defining, judging, unseen))
 
     prototypes = torch.randn(recipe.runs, defining.shape[1], n_clusters, generator=generator)
     prototypes = prototypes.to(device).requires_grad_()
     optimiser = torch.optim.Adam([prototypes], lr=recipe.outer_rate)
 
     def labelling(rows: torch.Tensor) -> torch.Tensor:
-        orthonormal = torch.linalg.qr(prototypes).Q
-        return sparsemax(torch.einsum("nd,rdk->nrk", rows, orthonormal) / recipe.temperature)
+        """(runs, clusters, rows): with the rows last, a softmax over few clusters vectorises."""
+        logits = _product(torch.linalg.qr(prototypes).Q.mT, rows.T) / recipe.temperature
+        return sparsemax(logits.mT).mT
 
     def losses() -> torch.Tensor:
         subset = torch.randperm(len(defining), generator=generator)[: recipe.subset_size].to(device)
-        targets = labelling(defining[subset])  # (rows, runs, clusters)
-        entropy = torch.special.entr(targets.mean(0).clamp_min(1e-8)).sum(-1)
+        targets = labelling(defining[subset])
+        entropy = torch.special.entr(targets.mean(-1).clamp_min(1e-8)).sum(-1)
         return _held_out_loss(judging[subset], targets, recipe) - recipe.entropy_weight * entropy
 
     for _ in range(recipe.steps):
@@ -75,19 +82,24 @@ def hume_labels(
 
     with torch.no_grad():
         best = int(losses().argmin())
-        seen_votes, unseen_votes = (labelling(rows).argmax(-1).T.cpu().numpy() for rows in (defining, unseen))
+        seen_votes, unseen_votes = (labelling(rows).argmax(1).cpu().numpy() for rows in (defining, unseen))
     return _majority(seen_votes, unseen_votes, best, n_clusters)
 
 
 def _held_out_loss(rows: torch.Tensor, targets: torch.Tensor, recipe: HumeRecipe) -> torch.Tensor:
     """Per run, the loss of a fresh classifier on rows it did not see, differentiable through its training."""
     split = max(1, int(len(rows) * recipe.train_share))
-    rate = targets.shape[-1]  # a softmax over K even classes has curvature 1/K
-    weights = rows.new_zeros(rows.shape[1], *targets.shape[1:])
+    rate = targets.shape[1]  # a softmax over K even classes has curvature 1/K
+    seen, weights = rows[:split], targets.new_zeros(*targets.shape[:2], rows.shape[1])
     for _ in range(recipe.inner_steps):
-        errors = torch.tensordot(rows[:split], weights, 1).softmax(-1) - targets[:split]
-        weights = weights - rate * torch.tensordot(rows[:split].T, errors, 1) / split
-    return -(targets[split:] * torch.tensordot(rows[split:], weights, 1).log_softmax(-1)).sum(-1).mean(0)
+        errors = _product(weights, seen.T).softmax(1) - targets[..., :split]
+        weights = weights - rate * _product(errors, seen) / split
+    return -(targets[..., split:] * _product(weights, rows[split:].T).log_softmax(1)).sum(1).mean(-1)
+
+
+def _product(by_run: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    """In the precision of `rows`, and then float32."""
+    return (by_run.flatten(0, 1).to(rows.dtype) @ rows).float().unflatten(0, by_run.shape[:2])
 
 
 def _majority(seen: np.ndarray, unseen: np.ndarray, best: int, n_clusters: int) -> np.ndarray:
