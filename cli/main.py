@@ -1,7 +1,5 @@
 """The entry point. Commands import their library calls when they run, which keeps --help quick."""
 
-import atexit
-import gc
 import signal
 import sys
 from typing import Any
@@ -21,6 +19,7 @@ from cli.commands import (
 )
 from cli.terminal import complain
 from embedstore.errors import EmbedstoreError, InputError
+from embedstore.lazy import spare_imports_from_collection
 
 
 class Sections(TyperGroup):
@@ -59,9 +58,7 @@ def main() -> None:
     """Exits with 2 if the user's input is at fault, and with 1 on any other failure."""
     # A machine that is being pre-empted gets SIGTERM. Unwinding commits finished work, as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # The objects that torch's import makes live to the end. Searching them for garbage is wasted time.
-    gc.set_threshold(200_000, 20, 20)
-    atexit.register(gc.freeze)
+    spare_imports_from_collection()
     try:
         app(prog_name="embedstore")
     except (EmbedstoreError, OSError) as error:

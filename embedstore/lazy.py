@@ -1,5 +1,7 @@
-"""Public names that load on first use, so that `embedstore --help` waits for neither torch nor Arrow."""
+"""Keeping imports cheap: `embedstore --help` waits for neither torch nor Arrow."""
 
+import atexit
+import gc
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -14,3 +16,9 @@ def lazy_exports(package: str, **modules: str) -> Callable[[str], Any]:
         return getattr(import_module(f"{package}.{modules[name]}"), name)
 
     return find
+
+
+def spare_imports_from_collection() -> None:
+    """For a process of our own. What torch's import makes lives to the end, and need not be searched."""
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)

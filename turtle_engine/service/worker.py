@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from embedstore import EmbedstoreError, Progress, Space, Store
+from embedstore.lazy import spare_imports_from_collection
 from turtle_engine.service.corrections import Corrections
 from turtle_engine.service.jobs import PREFIX, corrections_file, job_file, known_file, read_job, run_folder
 
@@ -48,6 +49,7 @@ def _end_with_the_server() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_the_server, daemon=True).start()
+    spare_imports_from_collection()
     if hasattr(os, "nice"):
         os.nice(NICENESS)
     try:
