@@ -199,6 +199,17 @@ def test_a_damaged_or_newer_folder_is_refused(cli, task, tiny_vit):
     assert "upgrade Embedstore" in cli.refused("embed", "test", "--model", "tuned")
 
 
+def test_a_bundle_of_version_2_and_its_pretrained_base_give_what_they_gave(cli, task, store):
+    shutil.unpack_archive(Path(__file__).parent / "bundles" / "version-2.tar.gz", filter="data")
+    cli.json("predict", "tuned", "test", "--out", "labels.parquet")
+    assert all(row["key"].startswith(row["name"]) for row in pq.read_table("labels.parquet").to_pylist())
+    for model in ("base", "tuned"):
+        vectors = store.embed("test", model).vectors()[:]
+        np.testing.assert_allclose(vectors, np.load(f"{model}.npy"), atol=0.1)
+    bundle = Bundle.open("tuned")
+    assert json.loads(json.dumps(bundle.to_json())) == json.loads(Path("tuned/bundle.json").read_text())
+
+
 def test_a_bundle_of_version_1_opens_and_predicts(cli, task):
     shutil.unpack_archive(Path(__file__).parent / "bundles" / "version-1.tar.gz", filter="data")
     cli.json("predict", "bundle", "test", "--out", "labels.parquet")
