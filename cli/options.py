@@ -1,7 +1,6 @@
 """The arguments and options that commands share."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -62,30 +61,6 @@ def chosen_models(models: list[str] | None, preset: str | None, fast: bool = Fal
         if fast
         else models
     )
-
-
-def store_of_run(given: str | None, folders: Sequence[Path | None], *data: str | None) -> str | None:
-    """The store `given`, else that of the first run in `folders` if it can serve, else None: the default."""
-    from embedstore.io.remote import is_url
-    from embedstore.store.datasets import versions
-    from embedstore.store.layout import Layout, default_address
-    from embedstore.store.naming import DATASET_PREFIX
-    from turtle_engine import Run
-
-    if given:
-        return given
-    names = [word.removeprefix(DATASET_PREFIX) for word in data if word]
-    for folder in filter(None, folders):
-        with suppress(InputError, OSError):  # not a run, or its store is out of reach
-            own = Layout(Run.open(folder).store)
-            is_read_only = not (is_url(own.address) or os.access(own.address, os.W_OK))
-            if own.id is None or (names and is_read_only):
-                continue
-            if not any(
-                versions(Layout(default_address()), name) for name in names if not versions(own, name)
-            ):
-                return own.address
-    return None
 
 
 def as_data(name: str, store: "Store") -> str:

@@ -1,6 +1,7 @@
 """Printing results. Whatever came from the user is printed as text: no markup, no control codes."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -44,6 +45,10 @@ def flags(**options: object) -> list[object]:
 def unused(name: str, is_taken: Callable[[str], bool]) -> str:
     """NAME or NAME-2 and so on, so that a pasted line replaces nothing."""
     return next(word for n in count(1) if not is_taken(word := name if n == 1 else f"{name}-{n}"))
+
+
+def new_folder(name: str) -> str:
+    return unused(name, os.path.lexists) + "/"
 
 
 def complain(text: str) -> None:

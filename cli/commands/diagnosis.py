@@ -11,7 +11,7 @@ import transfer_engine
 from cli.commands.training_options import PANEL
 from cli.help import Command
 from cli.options import Data, Device, Json, Models, Preset, Seed, StorePath, chosen_models, open_store
-from cli.terminal import flags, print_json, report_skipped, say, suggest
+from cli.terminal import flags, new_folder, print_json, report_skipped, say, suggest
 
 app = typer.Typer()
 
@@ -57,4 +57,4 @@ def diagnose(
         return print_json({"out": out} | asdict(result) | {"skipped": skipped})
     say(result.advice)
     say(f"Open {out / 'report.html'}.")
-    suggest("discover", data, *flags(model=result.recommended or list(result.models), out="run/"))
+    suggest("discover", data, *flags(model=result.recommended or list(result.models), out=new_folder("run")))

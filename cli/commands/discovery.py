@@ -27,18 +27,17 @@ from cli.options import (
     as_data,
     chosen_models,
     open_store,
-    store_of_run,
 )
 from cli.terminal import (
     complain,
     describe_counts,
     flags,
+    new_folder,
     print_json,
     print_table,
     report_skipped,
     say,
     suggest,
-    unused,
 )
 from embedstore.errors import InputError
 
@@ -165,7 +164,7 @@ def predict(
     from transfer_engine.bundles.bundle import is_bundle
 
     engine = transfer_engine if is_bundle(run) else turtle_engine
-    with open_store(store_of_run(store_path, [run], data), device, batch_size) as store:
+    with open_store(store_path, device, batch_size) as store:
         result = engine.predict(run, data, out, store=store)
     skipped = report_skipped(result.skipped)
     if as_json:
@@ -194,7 +193,7 @@ def evaluate(
 
     embedstore evaluate run/ --labels truth.csv
     """
-    with open_store(store_of_run(store_path, [run]), device) as store:
+    with open_store(store_path or turtle_engine.Run.open(run).store, device) as store:
         result = turtle_engine.evaluate(run, labels, seed=seed, store=store)
     for method, reason in result.skipped.items():
         complain(f"Left out {method}: {reason}")
@@ -229,20 +228,20 @@ def organize(
 
     embedstore organize run/ --out sorted/
     """
-    with open_store(store_of_run(store_path, [run])) as store:
+    with open_store(store_path or turtle_engine.Run.open(run).store) as store:
         result = turtle_engine.organize(run, out, copy=copy, store=store)
     skipped, images = report_skipped(result.skipped), sum(result.folders.values())
     if as_json:
         counts = {"images": images, "failed": len(skipped)}
         return print_json({"out": out} | counts | {"folders": result.folders, "skipped": skipped})
     say(f"Sorted {images:,} images into {len(result.folders):,} folders under {out}.")
-    suggest("distill", "--from-run", run, "--out", "model/")
+    suggest("distill", "--from-run", run, "--out", new_folder("model"))
 
 
 def _suggest_guided(run: "Run", store: "Store") -> None:
     """The same run with known labels, in a new folder beside it."""
     folder = run.path.resolve() if run.path.name in ("", "..") else run.path
-    out = unused(f"{folder}-guided", lambda path: Path(path).exists())
+    out = new_folder(f"{folder}-guided")
     options = flags(model=[space.name for space in run.spaces], labels="known.csv", out=out)
     suggest("discover", as_data(run.dataset["name"], store), "-k", run.n_clusters, *options)
 
@@ -275,7 +274,7 @@ def _show_run(run: "Run", store: "Store", as_json: bool) -> None:
     if run.counts["suspects"]:
         say(f"{run.counts['suspects']:,} known labels look wrong: see {run.path / 'suspects.csv'}.")
     say(f"Open {run.path / 'report.html'}.")
-    suggest("organize", run.path, "--out", "sorted/")
+    suggest("organize", run.path, "--out", new_folder("sorted"))
 
 
 def _show_jobs(summary: "JobsSummary", as_json: bool) -> None:

@@ -23,7 +23,7 @@ from cli.commands.training_options import (
     void_value,
 )
 from cli.help import Command
-from cli.options import Device, Json, Models, Preset, Seed, StorePath, chosen_models, open_store, store_of_run
+from cli.options import Device, Json, Models, Preset, Seed, StorePath, chosen_models, open_store
 from cli.terminal import complain, describe_bytes, print_json
 from embedstore.errors import InputError
 
@@ -114,7 +114,7 @@ def distill(
 
     if dry_run and is_launched():
         raise InputError("--dry-run needs one process; run it without torchrun.")
-    with open_store(store_of_run(store_path, [from_run], transfer, gallery, test), device) as store:
+    with open_store(store_path, device) as store:
         bundle = transfer_engine.distill(
             out,
             labelled=labelled,

@@ -15,6 +15,7 @@ from cli.terminal import (
     complain,
     describe_bytes,
     flags,
+    new_folder,
     print_json,
     print_table,
     report_skipped,
@@ -204,14 +205,14 @@ def dedup(
     say(f"Open {out / 'report.html'}." if out else "Add --out DIR for the whole table and a report.")
     if result.kept is not None:
         say(f"'{name}' has the other {len(result.kept):,}.")
-        suggest("discover", as_data(result.kept.name, store), "--out", "run/")
+        suggest("discover", as_data(result.kept.name, store), "--out", new_folder("run"))
     elif copies:
         say("--name makes a dataset without the copies.")
         clean = unused("clean", {dataset.name for dataset in store.datasets()}.__contains__)
         options = flags(against=against, threshold=threshold, model=model, name=clean)
         suggest("dedup", data, *(["--vectors-only"] if vectors_only else []), *options)
     else:
-        suggest("discover", data, *flags(model=model, out="run/"))
+        suggest("discover", data, *flags(model=model, out=new_folder("run")))
 
 
 @app.command("transfer-set", cls=Command, rich_help_panel=PANEL)
@@ -279,18 +280,18 @@ def transfer_set(
 
 
 def _suggest_teacher(queries: str, transfer: str, model: str | None, store: "Store") -> None:
-    """Distillation needs a run of the queries, which other suggestions put in run/, or their labels."""
+    """Distillation needs a run of the queries, which other suggestions call run or run-2, or their labels."""
     from embedstore.io.places import absolute
     from embedstore.store.naming import dataset_named, name_for_source
     from turtle_engine import Run
 
-    layout, student = store.layout, flags(transfer=transfer, out="model/")
+    layout, student = store.layout, flags(transfer=transfer, out=new_folder("model"))
     asking = dataset_named(layout, queries) or store.dataset(name_for_source(layout, absolute(queries), None))
-    with suppress(InputError):
-        if Run.open("run").open_dataset(store).name == asking.name:
-            return suggest("distill", "--from-run", "run/", *student)
+    for folder in sorted(Path().glob("run*"), reverse=True):
+        with suppress(InputError):
+            if Run.open(folder).open_dataset(store).name == asking.name:
+                return suggest("distill", "--from-run", f"{folder}/", *student)
     if "label" in asking.schema.names and len(asking.column("label").drop_null().unique()) > 1:
         return suggest("distill", *flags(labelled=queries, model=model), *student)
-    run = unused("run", lambda path: Path(path).exists())
     say(f"To learn from it, give `distill` --transfer {transfer} and a run of the queries as --from-run.")
-    suggest("discover", queries, *flags(model=model, out=f"{run}/"))
+    suggest("discover", queries, *flags(model=model, out=new_folder("run")))

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from cli.help import Command
-from cli.options import BatchSize, Device, Fast, Json, Models, Preset, StorePath, chosen_models, store_of_run
+from cli.options import BatchSize, Device, Fast, Json, Models, Preset, StorePath, chosen_models
 from cli.terminal import print_json, say
 
 app = typer.Typer()
@@ -66,7 +66,7 @@ def serve(
     with listen(host, port) as listener:
         application = create_app(
             folders or (),
-            store=Store(store_of_run(store_path, folders or ()), device=device, batch_size=batch_size),
+            store=Store(store_path, device=device, batch_size=batch_size),
             models=chosen_models(models, preset, fast),
             access=access,
             fetch_from=fetch_from or (),

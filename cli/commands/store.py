@@ -26,6 +26,7 @@ from cli.options import (
 from cli.terminal import (
     describe_bytes,
     describe_counts,
+    new_folder,
     print_json,
     print_table,
     report_skipped,
@@ -72,7 +73,7 @@ def embed(
     say(describe_counts(counts))
     if not dataset.complete:
         return say(f"'{dataset.name}' has {len(dataset):,} rows so far; the other shards add the rest.")
-    suggest("discover", as_data(dataset.name, store), "--out", "run/")
+    suggest("discover", as_data(dataset.name, store), "--out", new_folder("run"))
 
 
 @app.command("import", cls=Command, rich_help_panel=PANEL)
@@ -101,7 +102,7 @@ def import_(
     if as_json:
         return print_json(_about(dataset))
     say(f"Imported {len(dataset):,} rows into '{dataset.name}' as '{space}'.")
-    suggest("discover", as_data(dataset.name, store), "--out", "run/")
+    suggest("discover", as_data(dataset.name, store), "--out", new_folder("run"))
 
 
 @app.command(cls=Command, rich_help_panel=PANEL)

@@ -210,6 +210,13 @@ def test_known_classes_keep_their_names_and_a_wrong_label_is_a_suspect(cli, blob
     assert cli.json("evaluate", "run", "--labels", "truth.csv")["scored_rows"] == 300 - 17
 
 
+def test_a_copy_of_a_known_image_is_not_scored(cli, photos, tiny_vit):
+    (photos / "red/again.png").write_bytes((photos / "red/r00.png").read_bytes())
+    Path("known.csv").write_text("key,label\nred/r00.png,red\n")
+    result = cli.json("discover", "photos", "-k", 3, "--labels", "known.csv", "-m", tiny_vit, "--out", "run")
+    assert (result["images"], result["scored_rows"]) == (37, 35)
+
+
 def test_the_paper_s_solver_runs_from_the_command(cli, blobs):
     cli.json("discover", "blobs", "-k", 4, "--solver", "paper", "--steps", 20, "--out", "run")
     cli.json("predict", "run", "blobs", "--out", "again.parquet")

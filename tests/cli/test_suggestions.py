@@ -1,4 +1,4 @@
-"""The Next: line of a command works when it is pasted, and a run finds its store."""
+"""The Next: line of a command works when it is pasted."""
 
 import shlex
 import shutil
@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from embedstore import Store
 from turtle_engine import Run
 
 ELSEWHERE = ("--store", "my store")
@@ -41,7 +40,8 @@ def test_suggestions_stay_on_the_store(cli, after, photos, tiny_vit):
     after(*after("diagnose", "clean", "-m", tiny_vit, "--images", 12, *ELSEWHERE))
 
     drawing = "--gallery", "clean", "--size", 9, "--name", "drawn", *ELSEWHERE
-    assert after("transfer-set", "--queries", "clean", *drawing)[:3] == ["distill", "--from-run", "run/"]
+    assert after("transfer-set", "--queries", "clean", *drawing)[:3] == ["distill", "--from-run", "run-2/"]
+    shutil.rmtree("run")
     assert after("transfer-set", "--queries", "dataset:shots", *drawing)[:2] == ["distill", "--labelled"]
     after(*after("transfer-set", "--queries", photos / "red", "-m", tiny_vit, *drawing))
 
@@ -50,18 +50,12 @@ def test_suggestions_stay_on_the_store(cli, after, photos, tiny_vit):
     assert not Path("default").exists()
 
 
-def test_a_run_finds_its_store(cli, after, photos, tiny_vit):
+def test_suggestions_keep_a_run_s_store_and_settings(cli, after, photos, tiny_vit):
     cli.json("discover", photos, "-k", 4, "-m", tiny_vit, "--out", "run", *ELSEWHERE)
     Path("known.csv").write_text("key,label\nr00.png,red\ng00.png,green\n")
     after(*after("evaluate", "run"))
     guided = Run.open("run-guided")
     assert (guided.n_clusters, guided.spaces) == (4, Run.open("run").spaces)
-    cli.json("distill", "--from-run", "run", "--student", tiny_vit, "--out", "model", "--dry-run")
-    assert after("predict", "run", "photos", "--out", "a.csv")[:3] == ["serve", "run", "--store"]
+    assert after("organize", "run", "--out", "sorted")[-2:] == ["--store", str(Path("my store").absolute())]
+    assert after("embed", photos, "-m", tiny_vit, *ELSEWHERE)[2:4] == ["--out", "run-2/"]
     assert not Path("default").exists()
-
-    Store().embed(photos / "red", tiny_vit, name="reds")
-    assert cli.json("predict", "run", "reds", "--out", "a.csv")["images"] == 12
-    shutil.rmtree("my store")
-    assert cli.json("predict", "run", photos, "--out", "a.csv")["images"] == 36
-    assert not Path("my store").exists()

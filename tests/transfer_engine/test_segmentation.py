@@ -16,7 +16,8 @@ def test_from_a_few_masks_to_new_ones(cli, scenes, quick, browser):
     data = ["--labelled", "labelled", "--transfer", "pool", "--test", "test", "--classes", "classes.txt"]
     settings = ["--image-size", 64, "--batch-size", 6, "--views", 2, "--epochs", 20, "--finetune-epochs", 3]
     outcome = cli("distill", *data, *quick, *settings, "--out", "model")
-    assert outcome.status == 0 and f"{(6 * 8 + 12 * 2 + 3) * 16 * 48 * 2 / 1e6:.1f} MB of disk" in outcome.err
+    assert outcome.status == 0 and "labelled set holds 2 test images" in outcome.err  # of like edges
+    assert f"{(4 * 8 + 7 * 2 + 3) * 16 * 48 * 2 / 1e3:.1f} kB of disk" in outcome.err
     bundle = Bundle.open("model")
     assert (bundle.classes, bundle.mask_values) == (["road", "tree", "sky"], [0, 3, 7])
     assert bundle.metrics["mean_iou"] > 0.75 and bundle.metrics["teacher_mean_iou"] > 0.75

@@ -19,6 +19,7 @@ from embedstore.io.files import content_id, printable, user_path
 from embedstore.io.name_lists import read_numbered_names
 from embedstore.parallel import usable_cores
 from embedstore.sources.parts import IMAGE_SUFFIXES, MAX_FILE_BYTES, suffix_of
+from embedstore.sources.sidecars import SIDECAR_SUFFIXES
 from transfer_engine.examples.examples import VOID, Examples
 from transfer_engine.examples.reading import read_image
 
@@ -97,7 +98,8 @@ def segmented(
 
 def _match(dataset: Dataset, folder: Path) -> dict[int, Path]:
     rows = defaultdict(list)
-    for row, key in enumerate([*dataset.keys, *(failure.key for failure in dataset.failures)]):
+    skipped = (failure.key for failure in dataset.failures if suffix_of(failure.key) not in SIDECAR_SUFFIXES)
+    for row, key in enumerate([*dataset.keys, *skipped]):
         rows[_stem(key)].append(row)
     files: dict[int, Path] = {}
     for path in (path for path, _ in places.walk(str(folder)) if suffix_of(path) in IMAGE_SUFFIXES):
