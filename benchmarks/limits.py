@@ -65,16 +65,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=10, help="of writable address space, used or not")
     cap = int(parser.parse_args().gigabytes * 1e9)
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as pool:
-        with embedstore(Path(scratch, "store"), "--model", tiny_model(Path(scratch))) as (port, server):
-            server.rlimit(resource.RLIMIT_DATA, (cap, cap))
-            for name, messages in loads():
-                start, peak = time.perf_counter(), 0
-                replies = pool.submit(asyncio.run, statuses(port, messages))
-                while wait([replies], timeout=0.02).not_done:
-                    peak = max(peak, own_megabytes(server))
-                print(f"{name}: {replies.result()} in {time.perf_counter() - start:.1f} s, {peak:,.0f} MB")
-                assert call(port, request("/health"))[0] == 200
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ThreadPoolExecutor(1) as pool,
+        embedstore(Path(scratch, "store"), "--model", tiny_model(Path(scratch))) as (port, server),
+    ):
+        server.rlimit(resource.RLIMIT_DATA, (cap, cap))
+        for name, messages in loads():
+            start, peak = time.perf_counter(), 0
+            replies = pool.submit(asyncio.run, statuses(port, messages))
+            while wait([replies], timeout=0.02).not_done:
+                peak = max(peak, own_megabytes(server))
+            print(f"{name}: {replies.result()} in {time.perf_counter() - start:.1f} s, {peak:,.0f} MB")
+            assert call(port, request("/health"))[0] == 200
 
 
 if __name__ == "__main__":

@@ -51,6 +51,8 @@ def scripts(options, gpu, scratch):
         yield "gpu_tars", *weights
     yield "discovery_scale", *([] if gpu else ["--rows", "128000"])
     yield from [("store",), ("sources",), ("everything",)]
+    if sys.platform == "linux":
+        yield ("limits",)
     if options.images:
         yield "service", "--photos", options.images
         yield "duplicates", options.images, *store

@@ -48,7 +48,11 @@ def unused(name: str, is_taken: Callable[[str], bool]) -> str:
 
 
 def new_folder(name: str) -> str:
-    return unused(name, os.path.lexists) + "/"
+    return new_file(name, "") + "/"
+
+
+def new_file(stem: str, suffix: str) -> str:
+    return unused(stem, lambda word: os.path.lexists(word + suffix)) + suffix
 
 
 def complain(text: str) -> None:

@@ -47,3 +47,10 @@ def blocks_of(array: Rows, rows: range | None = None) -> Iterator[slice]:
 def evenly(total: int, most: int) -> np.ndarray:
     """At most this many of the numbers below `total`, spread evenly."""
     return np.linspace(0, total - 1, min(most, total)).astype(int)
+
+
+def places_in_groups(groups: np.ndarray) -> np.ndarray:
+    """For each entry, how many earlier ones are of its group."""
+    order, places = np.argsort(groups, kind="stable"), np.empty(len(groups), int)
+    places[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return places

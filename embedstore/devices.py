@@ -51,3 +51,10 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     capabilities = torch.cpu.get_capabilities()
     native = capabilities.get("amx_bf16") or capabilities.get("avx512_bf16")
     return torch.bfloat16 if native else torch.float32
+
+
+def clustering_dtype(device: torch.device) -> torch.dtype:
+    """A GPU's float16 is too narrow for a whitening map, and there float32 is fast enough."""
+    import torch
+
+    return fastest_dtype(device) if device.type == "cpu" else torch.float32

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 
-from turtle_engine.solver.sphere import search_dtype
+from embedstore.devices import clustering_dtype
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def hume_labels(
     # At unit spectral norm one inner step size is stable for any backbone.
     judging = judging - judging.mean(0)
     judging = judging * len(judging) ** 0.5 / torch.linalg.matrix_norm(judging.T @ judging, 2).sqrt()
-    defining, judging, unseen = (rows.to(search_dtype(device)) for rows in (defining, judging, unseen))
+    defining, judging, unseen = (rows.to(clustering_dtype(device)) for rows in (defining, judging, unseen))
 
     prototypes = torch.randn(recipe.runs, defining.shape[1], n_clusters, generator=generator)
     prototypes = prototypes.to(device).requires_grad_()

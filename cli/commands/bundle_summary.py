@@ -4,7 +4,16 @@ import os
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from cli.terminal import complain, describe_bytes, print_json, report_skipped, say, suggest
+from cli.terminal import (
+    complain,
+    describe_bytes,
+    new_file,
+    new_folder,
+    print_json,
+    report_skipped,
+    say,
+    suggest,
+)
 
 if TYPE_CHECKING:
     from transfer_engine import Bundle
@@ -53,7 +62,8 @@ def show_bundle(bundle: "Bundle", as_json: bool, with_notes: bool = True) -> Non
             "batches)."
         )
     say(f"Open {bundle.path / 'report.html'}.")
-    suggest("predict", bundle.path, "new-images/", "--out", "masks/" if bundle.mask_values else "labels.csv")
+    out = new_folder("masks") if bundle.mask_values else new_file("labels", ".csv")
+    suggest("predict", bundle.path, "new-images/", "--out", out)
 
 
 def _scores(bundle: "Bundle", figures: dict[str, Any]) -> str:

@@ -15,6 +15,7 @@ from cli.terminal import (
     complain,
     describe_bytes,
     flags,
+    new_file,
     new_folder,
     print_json,
     print_table,
@@ -111,7 +112,9 @@ def search(
         if len(hits) > MAX_PRINTED_ROWS:
             say(f"... and {len(hits) - MAX_PRINTED_ROWS:,} more; --out and --json give them all.")
     if len(hits):
-        suggest("search", data, *flags(key=hits["key"][0].as_py(), model=model, out="similar.html"))
+        suggest(
+            "search", data, *flags(key=hits["key"][0].as_py(), model=model, out=new_file("similar", ".html"))
+        )
 
 
 @app.command(cls=Command, rich_help_panel=PANEL)

@@ -73,18 +73,14 @@ class Scans:
 
 
 def is_current(scan: pa.Table, stamps: list[str]) -> bool:
-    return _follows_rules(scan) and scan.schema.metadata[_STAMP] == _digest(stamps)
+    notes = scan.schema.metadata or {}
+    return notes.get(_RULES) == _CURRENT_RULES and notes.get(_STAMP) == _digest(stamps)
 
 
 def is_outdated(scan: pa.Table, part: Part) -> bool:
-    """A scan that was saved without stamps gets the benefit of the doubt."""
-    if not _follows_rules(scan):
-        return True
-    return bool(scan.schema.metadata[_STAMP]) and not is_current(scan, part.stamps())
-
-
-def _follows_rules(scan: pa.Table) -> bool:
-    return (scan.schema.metadata or {}).get(_RULES) == _CURRENT_RULES
+    """A scan without stamps, or by older rules, stands until the shard that owns it has made another."""
+    stamp = (scan.schema.metadata or {}).get(_STAMP)
+    return bool(stamp) and stamp != _digest(part.stamps())
 
 
 def _digest(stamps: list[str]) -> bytes:

@@ -65,6 +65,8 @@ class Archive(Container):
         return rows_for(names, stack(tables)) if tables else None
 
     def absent(self, names: pa.ChunkedArray) -> list[Failure]:
+        if self.prefix:  # each of several archives may carry the table of all
+            return []
         paths = [block for table in self._metadata for block in table["path"].chunks]
         return no_such_images(without(pa.chunked_array(paths), names)) if paths else []
 

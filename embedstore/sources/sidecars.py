@@ -49,7 +49,7 @@ def sidecar_text(suffix: str, data: bytes) -> tuple[str | None, str | None]:
     try:
         text = data.decode("utf-8-sig")
         if suffix == "json":
-            json.loads(text.strip())
+            json.loads(text.strip() or "{}")
     except UnicodeDecodeError:
         return None, "it is not UTF-8 text"
     except (ValueError, RecursionError) as error:

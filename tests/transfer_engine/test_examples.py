@@ -34,6 +34,14 @@ def test_images_are_mirrored_only_if_that_keeps_their_class(cli, store, tiny_vit
     assert any("a 'a' looks like a 'b'" in note for note in Bundle.open("m").notes) == handed
 
 
+def test_a_probe_on_cached_vectors_needs_no_file_for_the_check_of_mirroring(cli, store, tiny_vit):
+    draw_flags("flags", 8, 0, handed=False)
+    store.embed("flags", tiny_vit, name="kept")
+    Path("flags/a/0.png").unlink()
+    result = cli.json("tune", "--labelled", "kept", "-m", tiny_vit, "--method", "linear", "--out", "m")
+    assert result["data"]["labelled"]["images"] == 16
+
+
 def test_adaptation_does_not_mirror_what_its_source_could_not(cli, tiny_vit, monkeypatch):
     draw_flags("flags", 8, 0, handed=True), draw_flags("new", 8, 1, handed=True)
     cli.json("tune", "--labelled", "flags", "-m", tiny_vit, "--method", "linear", "--out", "m")

@@ -39,7 +39,8 @@ def classified(
     """The rows that have a label: from `table`, or the dataset's own. `names` are the classes of `owner`."""
     if table is None:
         labels = {row: label for row, label in enumerate(dataset.labels) if label is not None}
-        _check_spelling(dataset, labels)
+        if names is None and suffix_of(dataset.source or "") in ("csv", "tsv", "txt"):  # typed by hand
+            _check_spelling(dataset, labels)
     else:
         labels = read_labels(table, dataset)
     if not labels:
@@ -67,8 +68,7 @@ def _check_spelling(dataset: Dataset, labels: dict[int, str]) -> None:
         label: f"the row for {keys[row]} of '{dataset.name}'" for label, row in sorted(first_rows.items())
     }
     refuse_lookalikes(places, distinct=folders)
-    # Other kinds of source have a null of their own.
-    if "NA" in places.keys() - folders and suffix_of(dataset.source or "") in ("csv", "tsv", "txt"):
+    if "NA" in places.keys() - folders:
         raise gap_or_class(places["NA"])
 
 

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from embedstore.arrays import places_in_groups
 from embedstore.spaces import Preprocessing
 from retrieval.exact import exact_search
 from transfer_engine.examples.classes import class_numbers
 from transfer_engine.examples.examples import Examples
 from transfer_engine.examples.feeds import whole_images
+from transfer_engine.examples.reading import unreadable
 
 GLANCE = Preprocessing((16, 16), (16, 16), (0, 0, 0), (1, 1, 1), "squash")
 MOST_IMAGES, MOST_OF_A_CLASS, LEAST_OF_A_CLASS = 2000, 40, 5
@@ -21,6 +23,7 @@ def class_changed_by_mirroring(labelled: Examples) -> tuple[str, str] | None:
     """
     assert labelled.truth is not None
     sample = _some_of_each_class(labelled)
+    sample = sample[~np.isin(sample.rows, list(unreadable(sample.dataset, sample.rows.tolist())))]
     if len(sample) < 2 * LEAST_OF_A_CLASS:
         return None
     classes, rows = class_numbers(sample), np.arange(len(sample))
@@ -43,9 +46,7 @@ def _some_of_each_class(labelled: Examples) -> Examples:
     distinct = labelled[np.unique(labelled.items(), axis=0, return_index=True)[1]]  # in order of their hashes
     classes = class_numbers(distinct)
     each = int(np.clip(MOST_IMAGES // len(np.unique(classes)), LEAST_OF_A_CLASS, MOST_OF_A_CLASS))
-    order = np.argsort(classes, kind="stable")
-    places = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
-    chosen = order[places < each]
+    chosen = np.flatnonzero(places_in_groups(classes) < each)
     return distinct[chosen[np.argsort(distinct.rows[chosen])]]  # archives are quickest to read in order
 
 

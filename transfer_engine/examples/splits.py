@@ -3,6 +3,7 @@
 import numpy as np
 
 from embedstore import Dataset, Space, Store
+from embedstore.arrays import places_in_groups
 from embedstore.store.keys import ItemSet
 from retrieval.duplicates.matching import WORTH_A_LOOK, Matcher, Side
 from retrieval.duplicates.sketches import Sketches
@@ -31,8 +32,6 @@ def held_out(examples: Examples, share: float, groups: np.ndarray | None = None)
     """Chooses this share of each group by the images' hashes, so that the seed and the order play no part."""
     items = examples.items()
     groups = np.zeros(len(items), int) if groups is None else groups
-    order = np.lexsort((items[:, 0], groups))
-    sizes = np.bincount(groups)
-    places = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    chosen = order[places < (share * sizes).astype(int)[groups[order]]]
+    order = np.argsort(items[:, 0], kind="stable")
+    chosen = order[places_in_groups(groups[order]) < (share * np.bincount(groups)).astype(int)[groups[order]]]
     return ItemSet(items[chosen]).contains(items)  # with their copies and their other crops

@@ -7,9 +7,10 @@ from functools import cached_property
 
 import torch
 
+from embedstore.devices import clustering_dtype
 from turtle_engine.encoder import Projection, side_by_side
 from turtle_engine.solver.graph import Graph
-from turtle_engine.solver.sphere import Sphere, search_dtype
+from turtle_engine.solver.sphere import Sphere
 
 COMPONENTS = 256  # kept of each space; up to twice as many for more clusters than that
 ROWS_PER_COMPONENT = 8  # with fewer, a linear classifier fits almost any labelling
@@ -42,7 +43,7 @@ class Features:
     @property
     def dtype(self) -> torch.dtype:
         """Of the large products. Where distances matter, an outlier can leave all else in the last digits."""
-        return torch.float32 if self.euclidean else search_dtype(self.rows.device)
+        return torch.float32 if self.euclidean else clustering_dtype(self.rows.device)
 
     def seen_by(self, projection: Projection) -> Sphere:
         return Sphere(projection(self.rows, self.dtype), self.dtype)

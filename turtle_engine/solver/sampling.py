@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from embedstore.arrays import Rows
+from embedstore.arrays import Rows, places_in_groups
 from turtle_engine.solver.inputs import BLOCK_ROWS, UNKNOWN, read_rows
 
 NEAR_COPY = 0.98  # a cosine, after centring; different photographs of one thing seldom reach 0.9
@@ -77,9 +77,7 @@ def _reading_order(known: np.ndarray, most_known: int, rng: np.random.Generator)
     """A shuffle that begins with rows of known class, the classes taking turns."""
     shuffled = rng.permutation(len(known))
     labelled = shuffled[known[shuffled] != UNKNOWN]
-    by_class = labelled[np.argsort(known[labelled], kind="stable")]
-    turn = np.arange(len(by_class)) - np.searchsorted(known[by_class], known[by_class])
-    first = by_class[np.argsort(turn, kind="stable")][:most_known]
+    first = labelled[np.lexsort((known[labelled], places_in_groups(known[labelled])))][:most_known]
     return np.concatenate([first, shuffled[~np.isin(shuffled, first)]])
 
 

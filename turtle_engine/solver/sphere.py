@@ -3,13 +3,6 @@
 import torch
 import torch.nn.functional as F
 
-from embedstore.devices import fastest_dtype
-
-
-def search_dtype(device: torch.device) -> torch.dtype:
-    """A GPU's float16 is too narrow for a whitening map, and there float32 is fast enough."""
-    return fastest_dtype(device) if device.type == "cpu" else torch.float32
-
 
 class Sphere:
     """Rounding moves each point a little, which harms no cluster.
@@ -21,7 +14,8 @@ class Sphere:
     def __init__(self, points: torch.Tensor, dtype: torch.dtype) -> None:
         self._columns = points.new_ones(len(points), points.shape[1] + 3, dtype=dtype)
         self.points = self._columns[:, :-3].copy_(points)
-        self._columns[:, -1] = (self.points.float().norm(dim=1).square() - 1) / 2
+        squares = self.points.float().norm(dim=1).square()
+        self._columns[:, -1] = (squares - squares.sign()) / 2  # a zero vector keeps its cosines of zero
 
     def __len__(self) -> int:
         return len(self.points)

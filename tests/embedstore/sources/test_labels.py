@@ -84,7 +84,8 @@ def test_metadata_rows_without_an_image_are_named_in_and_beside_archives(store, 
     write_files("set/é", metadata)
     dataset = store.embed("set", tiny_vit)
     assert dataset.labels == ["cat", "dog"] * 2
-    assert reasons(dataset).keys() == {"in.tar/gone.jpg", "e\u0301/gone.jpg"}
+    assert reasons(dataset).keys() == {"e\u0301/gone.jpg"}  # the tar might share its table with others
+    assert reasons(store.embed("set/in.tar", tiny_vit)).keys() == {"gone.jpg"}
 
 
 def test_huge_parquet_cells_are_skipped_and_read_singly(store, tiny_vit, monkeypatch):

@@ -51,6 +51,11 @@ def test_half_precision_keeps_gaps_that_its_cosines_would_lose():
     torch.testing.assert_close(Sphere(points, torch.bfloat16).gaps_to(points), gaps, atol=1e-5, rtol=0.05)
 
 
+def test_an_empty_centre_is_at_a_right_angle_to_all():
+    gaps = exact(F.normalize(normal(5, 8))).gaps_to(torch.zeros(1, 8))
+    torch.testing.assert_close(gaps, torch.ones(5, 1))
+
+
 def test_cut_leakage_and_traffic_on_a_ring():
     ring = Graph(torch.tensor([[3, 1], [0, 2], [1, 3], [2, 0]]), torch.full((4, 2), 0.5))
     labels = torch.tensor([0, 0, 0, 1])
