@@ -41,6 +41,7 @@ def test_a_text_search_needs_no_torch_and_discovery_no_backbone(cli, store, phot
     assert_same_hits(found, cli.json(*search))
     assert in_a_new_process("discover", "shots", "-k", "3", "--out", "run")[1] == ["torch", "zarr"]
     assert in_a_new_process("predict", "run", "shots", "--out", "labels.csv")[1] == ["torch"]
+    assert in_a_new_process("organize", "run", "--out", "sorted")[1] == []
 
 
 def test_an_index_needs_only_faiss_and_duplicates_by_vectors_none(cli, store, monkeypatch):

@@ -78,13 +78,16 @@ class TaskEncoder:
         Confidence is the margin over the runner-up, squeezed into 0..1 too slowly ever to reach 1.
         It ranks rows; it is not the probability of being right.
         """
-        labels, confidence = [], []
-        for scores in self._score_blocks(spaces, device, on_progress):
-            best, cluster = scores.max(1)
-            margin = best - scores.scatter_(1, cluster[:, None], -torch.inf).amax(1)
-            labels.append(cluster.cpu())
-            confidence.append((margin / (margin + HALF_SURE_MARGIN)).cpu())
-        return self._numbers[torch.cat(labels)].numpy(), torch.cat(confidence).numpy()
+        checked = as_spaces(spaces)
+        # Filled in place: small results, kept between large blocks, would stop the heap from being reused.
+        outputs = torch.empty(len(checked[0]), dtype=torch.int64)
+        confidence, done = torch.empty(len(outputs), dtype=torch.float32), 0
+        for scores in self._score_blocks(checked, device, on_progress):
+            best, output = scores.max(1)
+            margin = best - scores.scatter_(1, output[:, None], -torch.inf).amax(1)
+            rows, done = slice(done, done + len(scores)), done + len(scores)
+            outputs[rows], confidence[rows] = output.cpu(), (margin / (margin + HALF_SURE_MARGIN)).cpu()
+        return self._numbers[outputs].numpy(), confidence.numpy()
 
     def predict_proba(
         self, spaces: Rows | Sequence[Rows], device: str | torch.device | None = None

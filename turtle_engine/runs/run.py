@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,10 @@ from safetensors.numpy import load_file
 from embedstore import Dataset, InputError, Space, Store
 from embedstore.io.files import user_path
 from embedstore.io.records import changed, read_folder_record
-from turtle_engine.encoder import TaskEncoder
 from turtle_engine.runs.label_tables import label_table
+
+if TYPE_CHECKING:
+    from turtle_engine.encoder import TaskEncoder
 
 FORMAT_VERSION = 1
 
@@ -101,7 +103,9 @@ class Run:
         """Columns `key`, `cluster`, `name`, `confidence` and `name_source`."""
         return self._table(LABELS)
 
-    def encoder(self) -> TaskEncoder:
+    def encoder(self) -> "TaskEncoder":
+        from turtle_engine.encoder import TaskEncoder  # the rest of a run needs no torch
+
         try:
             return TaskEncoder.from_tensors(load_file(self.path / MODEL))
         except (FileNotFoundError, SafetensorError, KeyError, ValueError) as error:
