@@ -13,8 +13,10 @@ _LARGEST = 126  # leaves room for a scale that bfloat16 has rounded up
 _ZERO_POINT = 128
 
 _capabilities = torch.cpu.get_capabilities()
-# Without these instructions oneDNN adds products in 16 bits, which saturate.
+HAS_KERNEL = bool(_capabilities.get("avx2"))
 HAS_VNNI = bool(_capabilities.get("avx512_vnni") or _capabilities.get("avx_vnni"))
+# Without VNNI, oneDNN adds each pair of products in 16 bits. Larger weights would saturate them.
+_LARGEST_WITHOUT_VNNI = 63
 
 
 class Int8Linear(nn.Module):
@@ -22,10 +24,12 @@ class Int8Linear(nn.Module):
 
     def __init__(self, linear: nn.Linear, device: torch.device) -> None:
         super().__init__()
-        levels, scales = _quantized(linear.weight.detach())
+        has_kernel = device.type == "cpu" and HAS_KERNEL
+        largest = _LARGEST_WITHOUT_VNNI if has_kernel and not HAS_VNNI else _LARGEST
+        levels, scales = _quantized(linear.weight.detach(), largest)
         self.bias = nn.Parameter(torch.zeros(len(levels)) if linear.bias is None else linear.bias, False)
         self._packed = None
-        if device.type == "cpu" and HAS_VNNI:
+        if has_kernel:
             weight = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), [USUAL_ROWS, levels.shape[1]])
             self._packed = weight, scales[:, 0], torch.zeros(len(levels), dtype=torch.int64)
         else:
@@ -50,11 +54,11 @@ def quantize_linears(module: nn.Module, device: torch.device) -> None:
                 setattr(parent, name, Int8Linear(child, device))
 
 
-def _quantized(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Whole numbers, and the factor for each row that brings them back."""
+def _quantized(rows: torch.Tensor, largest: int = _LARGEST) -> tuple[torch.Tensor, torch.Tensor]:
+    """Whole numbers up to `largest`, and the factor for each row that brings them back."""
     magnitudes = rows.abs()
     # Positive floats rank as their bits do, and integers compare several times faster.
     bits = magnitudes.view(torch.int16 if rows.itemsize == 2 else torch.int32)
-    largest = bits.amax(-1, keepdim=True).view(rows.dtype)
-    scales = (largest / _LARGEST).clamp_min_(torch.finfo(rows.dtype).tiny)
+    peaks = bits.amax(-1, keepdim=True).view(rows.dtype)
+    scales = (peaks / largest).clamp_min_(torch.finfo(rows.dtype).tiny)
     return torch.mul(rows, scales.reciprocal(), out=magnitudes).round_(), scales

@@ -31,10 +31,10 @@ def jpeg(image, **options):
     return data.getvalue()
 
 
-@pytest.mark.parametrize("has_kernel", sorted({False, int8.HAS_VNNI}))
+@pytest.mark.parametrize("has_kernel", sorted({False, int8.HAS_KERNEL}))
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_int8_linear_is_close_for_tokens_of_any_size_whatever_the_batch(has_kernel, dtype, monkeypatch):
-    monkeypatch.setattr(int8, "HAS_VNNI", has_kernel)
+    monkeypatch.setattr(int8, "HAS_KERNEL", has_kernel)
     torch.manual_seed(0)
     linear, rows = torch.nn.Linear(96, 40).requires_grad_(False), torch.randn(2, 5, 96)
     rows *= torch.tensor([0, 1e-3, 1, 30, 1e3])[:, None]
@@ -42,6 +42,13 @@ def test_int8_linear_is_close_for_tokens_of_any_size_whatever_the_batch(has_kern
     expected, found = linear(rows), layer.to(dtype)(rows.to(dtype))
     assert ((found - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < 0.03
     torch.testing.assert_close(layer(rows[:1, 2:3].to(dtype)), found[:1, 2:3])
+
+
+def test_int8_products_do_not_saturate_where_every_factor_is_the_largest():
+    linear = torch.nn.Linear(128, 2, bias=False).requires_grad_(False)
+    linear.weight[0], linear.weight[1] = 1, -1
+    rows = torch.tensor([[1.0], [-1.0]]).repeat(1, 128)
+    torch.testing.assert_close(int8.Int8Linear(linear, torch.device("cpu"))(rows), linear(rows))
 
 
 def test_fast_vectors_have_spaces_of_their_own_and_share_the_text_tower(cli, store, forward_passes, caplog):
