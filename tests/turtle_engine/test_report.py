@@ -52,6 +52,13 @@ def test_the_report_does_not_grow_with_the_data(store, monkeypatch):
     assert sizes[1] < 1.05 * sizes[0]
 
 
+def test_a_cluster_in_several_parts_is_named_on_the_largest():
+    positions = make_blobs(
+        [30, 25, 20], centers=[(0.1, 0.9), (0.9, 0.1), (0.9, 0.9)], cluster_std=0.02, random_state=0
+    )[0]
+    np.testing.assert_allclose(charts.thickest_place(positions), (0.1, 0.9), atol=0.03)
+
+
 def test_many_clusters_share_a_fixed_number_of_pictures(photos, tiny_vit, monkeypatch):
     monkeypatch.setattr(page, "MAX_THUMBNAILS", 15)
     report = (discover(photos, "run", n_clusters=9, models=tiny_vit).path / "report.html").read_text()

@@ -13,6 +13,7 @@ from turtle_engine.runs.scoring import Truth
 
 MAP_POINTS = 1200
 MATRIX_SIDE = 110
+_NEAR_ON_MAP = 0.08
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,12 @@ def scatter_map(spaces: Sequence[Rows], labels: np.ndarray, seed: int) -> Scatte
     if features.shape[1] > 2 and np.ptp(features, axis=0).any():
         positions = tsne(features, seed)
     return ScatterMap(rows, (positions - positions.min(axis=0)) / np.ptp(positions, axis=0).clip(min=1e-9))
+
+
+def thickest_place(positions: np.ndarray) -> np.ndarray:
+    """The point with the most others near it. The middle of a cluster in two parts lies in neither."""
+    gaps = np.linalg.norm(positions[:, None] - positions, axis=-1)
+    return positions[np.exp(-((gaps / _NEAR_ON_MAP) ** 2)).sum(axis=1).argmax()]
 
 
 def _prepared(spaces: list[np.ndarray]) -> np.ndarray:

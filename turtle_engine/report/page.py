@@ -10,7 +10,7 @@ from embedstore import Dataset
 from embedstore.arrays import Rows
 from embedstore.reports.pages import render
 from embedstore.reports.thumbnails import thumbnails
-from turtle_engine.report.charts import confusion, k_curve, scatter_map
+from turtle_engine.report.charts import confusion, k_curve, scatter_map, thickest_place
 from turtle_engine.runs.members import Members
 from turtle_engine.runs.run import Cluster, Run
 from turtle_engine.runs.scoring import Truth
@@ -93,7 +93,7 @@ def _captions(
     captions: list[tuple[Cluster, np.ndarray]] = []
     for cluster in clusters:
         if (mine := labels == cluster.cluster).any():
-            place = np.median(positions[mine], axis=0)
+            place = thickest_place(positions[mine])
             if all((abs(place - other) > (0.12, 0.05)).any() for _, other in captions):
                 captions.append((cluster, place))
     return captions
