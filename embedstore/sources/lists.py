@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from embedstore.errors import InputError
 from embedstore.io.remote import check_url, is_url
 from embedstore.io.user_tables import LABEL_HEADINGS, PATH_HEADINGS, Row, find_column, read_text, text_rows
+from embedstore.parallel import batched
 from embedstore.sources.parquet import open_parquet, read_described
 from embedstore.sources.parts import IMAGE_SUFFIXES, suffix_of
 from embedstore.sources.rows import BLOCK_ROWS, from_records, parse_record, stack, text_column, user_columns
@@ -92,7 +93,7 @@ def _json_blocks(address: str, text: str) -> Iterator[pa.Table]:
 
     records = (record(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
     fields, widest = set[str](), 0
-    while block := list(itertools.islice(records, BLOCK_ROWS)):
+    for block in batched(records, BLOCK_ROWS):
         fields.update(*block)
         widest = max(widest, *map(len, block))
         if len(fields) > widest + _MAX_SPARE_FIELDS:  # lines such as {"a.jpg": "cat"} make a column each

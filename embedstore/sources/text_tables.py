@@ -1,6 +1,5 @@
 """From the rows of a CSV or TSV file to typed columns."""
 
-import itertools
 import re
 from collections.abc import Iterable
 
@@ -18,6 +17,7 @@ from embedstore.io.user_tables import (
     class_name,
     find_column,
 )
+from embedstore.parallel import batched
 from embedstore.sources.parts import IMAGE_SUFFIXES
 from embedstore.sources.rows import BLOCK_ROWS, SCHEMA
 
@@ -47,7 +47,7 @@ def text_table(header: Row, rows: Iterable[Row]) -> pa.Table:
 
     body, schema = map(cells, rows), pa.schema(dict.fromkeys(names, pa.string()))
     blocks = [schema.empty_table()]
-    while block := list(itertools.islice(body, BLOCK_ROWS)):
+    for block in batched(body, BLOCK_ROWS):
         blocks.append(pa.table(list(zip(*block, strict=True)), schema=schema))
     return pa.concat_tables(blocks)
 

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from embedstore.arrays import unit_length
 from embedstore.views import WHOLE_IMAGE
 from transfer_engine import Bundle, TuneRecipe, tune
-from transfer_engine.bundles.prediction import Predictor
+from transfer_engine.bundles.predictor import Predictor
 from transfer_engine.examples.reading import read_views
 
 DATA = ["tune", "--labelled", "labelled", "--test", "test", "--batch-size", 6]

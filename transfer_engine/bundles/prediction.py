@@ -1,24 +1,18 @@
-"""Running a bundle on new images. For a student, neither a backbone nor torch is loaded."""
+"""Labelling a source or a dataset with a bundle."""
 
-import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
 
-from embedstore import Dataset, InputError, Progress, Store, View
-from embedstore.images.decoding import UnreadableImageError, decode_image
-from embedstore.images.preprocessing import preprocess, replay
+from embedstore import Dataset, InputError, Progress, Store
 from embedstore.io import places
 from embedstore.io.files import user_path
 from embedstore.io.outputs import check_output_folder, output_folder
-from embedstore.parallel import map_ahead, usable_cores
+from embedstore.parallel import batched, map_ahead, usable_cores
 from embedstore.progress import OnProgress
 from embedstore.sources.rows import Failure
 from embedstore.sources.streaming import map_source
@@ -26,74 +20,14 @@ from embedstore.store.datasets import as_name
 from embedstore.store.naming import dataset_named, looks_like_a_source
 from embedstore.store.store import Data
 from embedstore.views import WHOLE_IMAGE
-from transfer_engine.bundles.bundle import ONNX, Bundle
-from transfer_engine.bundles.runtime import Runtime
+from transfer_engine.bundles.bundle import Bundle
+from transfer_engine.bundles.predictor import Answer, File, Predictor
 from transfer_engine.examples.masks import split_folders
-from transfer_engine.examples.reading import enough_for
 from transfer_engine.networks.blueprint import TunedBlueprint
 from turtle_engine.runs.label_tables import Prediction, check_table_out, label_table, write_table
 
-BATCH_PIXELS = 2**17
 OUTPUT_KIND = "masks"
-
 STAGE = "Predicting"
-
-File = tuple[Callable[[], bytes], View]  # a way to get an image's bytes, and the view of it
-
-
-class Answer(NamedTuple):
-    """A class and its probability, or a PNG of classes and its pixels' mean probability."""
-
-    label: int | bytes
-    confidence: float
-
-
-class Predictor:
-    """Threads may share one: each call decodes and runs its own batch on one core."""
-
-    def __init__(self, bundle: Bundle, device: str | None = None) -> None:
-        self._bundle, self._recipe = bundle, bundle.blueprint.preprocessing
-        self._runtime: Callable[[np.ndarray], np.ndarray]
-        if isinstance(bundle.blueprint, TunedBlueprint):
-            from transfer_engine.bundles.on_backbones import TorchRuntime
-
-            self._runtime = TorchRuntime(bundle, device)
-        else:
-            self._runtime = Runtime(bundle.file(ONNX), threads=1)
-        self.batch_size = max(1, BATCH_PIXELS // (self._recipe.size[0] * self._recipe.size[1]))
-
-    def __call__(self, files: Sequence[File]) -> list[Answer | str]:
-        """For each file an answer or the reason for none."""
-        results: dict[int, Answer | str] = {}
-        sizes, pixels = {}, []
-        for number, (fetch, view) in enumerate(files):
-            # A mask has the size of its image, which only a whole decoding tells.
-            enough = None if self._bundle.mask_values else enough_for(self._recipe, view.shorter_side)
-            try:
-                image = replay(decode_image(fetch(), enough=enough), view)
-                sizes[number] = image.size
-                pixels.append(preprocess(image, self._recipe))
-            except UnreadableImageError as error:
-                results[number] = str(error)
-        if pixels:
-            logits = self._runtime(np.stack(pixels))
-            best = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
-            for (number, size), scores, sure in zip(sizes.items(), logits, best, strict=True):
-                label = int(scores.argmax()) if scores.ndim == 1 else self._png(scores, size)
-                results[number] = Answer(label, float(sure.mean()))
-        return [results[number] for number in range(len(files))]
-
-    def _png(self, logits: np.ndarray, size: tuple[int, int]) -> bytes:
-        """As in scoring, it is the logits that are enlarged, which keeps edges smooth."""
-        values = self._bundle.mask_values or []
-        mask = np.zeros(size[::-1], np.uint8 if max(values) < 256 else np.uint16)
-        best = np.full(size[::-1], -np.inf, np.float32)
-        for number in np.unique(logits.argmax(0)).tolist():
-            scores = np.asarray(Image.fromarray(logits[number]).resize(size, Image.Resampling.BILINEAR))
-            mask[scores > best] = values[number]
-            np.maximum(best, scores, out=best)
-        Image.fromarray(mask).save(file := io.BytesIO(), "PNG", compress_level=3)
-        return file.getvalue()
 
 
 def predict(
@@ -143,9 +77,7 @@ def _answers(
     with ThreadPoolExecutor(usable_cores(), "predict") as pool:
 
         def run(files: Iterable[File]) -> Iterator[Answer | str]:
-            for batch in map_ahead(
-                pool, predictor, _batched(files, predictor.batch_size), 2 * usable_cores()
-            ):
+            for batch in map_ahead(pool, predictor, batched(files, predictor.batch_size), 2 * usable_cores()):
                 yield from batch
 
         for result in (
@@ -192,8 +124,3 @@ def _write_masks(answers: Iterable[tuple[str, Answer]], folder: Path) -> pa.Tabl
         (folder / name).write_bytes(answer.label)
         rows[name.casefold()] = {"key": key, "mask": name, "confidence": answer.confidence}
     return pa.Table.from_pylist(list(rows.values()))
-
-
-def _batched(items: Iterable[File], size: int) -> Iterator[list[File]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size)), [])

@@ -18,7 +18,7 @@ from embedstore.service.messages import Images, Name
 from embedstore.service.service import Service
 from embedstore.views import WHOLE_IMAGE
 from transfer_engine.bundles.bundle import Bundle
-from transfer_engine.bundles.prediction import Answer, Predictor
+from transfer_engine.bundles.predictor import Answer, Predictor
 
 
 class BundleCard(BaseModel):
