@@ -199,7 +199,7 @@ def evaluate(
         complain(f"Left out {method}: {reason}")
     if as_json:
         return print_json(asdict(result))
-    say(_describe_scores(asdict(result)))
+    say(f"Against {result.scored_rows:,} true labels: {_describe_scores(asdict(result))}.")
     say(f"On {result.held_out_rows:,} of them, which the baselines were fitted without:")
     titles = {
         "turtle": "TURTLE, fitted again",
@@ -270,7 +270,8 @@ def _show_run(run: "Run", store: "Store", as_json: bool) -> None:
     if run.n_clusters > len(largest):
         say(f"... and {run.n_clusters - len(largest):,} smaller ones.")
     if run.scores:
-        say(_describe_scores(run.scores))
+        scored = f"{run.scores['scored_rows']:,} images' own labels or folder names"
+        say(f"If {scored} are the classes: {_describe_scores(run.scores)}.")
     if run.counts["suspects"]:
         say(f"{run.counts['suspects']:,} known labels look wrong: see {run.path / 'suspects.csv'}.")
     say(f"Open {run.path / 'report.html'}.")
@@ -298,6 +299,6 @@ def _show_jobs(summary: "JobsSummary", as_json: bool) -> None:
 
 def _describe_scores(scores: dict[str, float]) -> str:
     return (
-        "Against {scored_rows:,} true labels: accuracy {accuracy:.1%} "
-        "({confident_half_accuracy:.1%} on the more confident half), NMI {nmi:.3f}, ARI {ari:.3f}."
+        "accuracy {accuracy:.1%} "
+        "({confident_half_accuracy:.1%} on the more confident half), NMI {nmi:.3f}, ARI {ari:.3f}"
     ).format(**scores)

@@ -292,9 +292,11 @@ def _suggest_teacher(queries: str, transfer: str, model: str | None, store: "Sto
     asking = dataset_named(layout, queries) or store.dataset(name_for_source(layout, absolute(queries), None))
     for folder in sorted(Path().glob("run*"), reverse=True):
         with suppress(InputError):
-            if Run.open(folder).open_dataset(store).name == asking.name:
+            if Run.open(folder).open_dataset(store).fingerprint == asking.fingerprint:
                 return suggest("distill", "--from-run", f"{folder}/", *student)
-    if "label" in asking.schema.names and len(asking.column("label").drop_null().unique()) > 1:
+    classes = asking.column("label").drop_null().unique() if "label" in asking.schema.names else []
+    if len(classes) > 1:
+        say(f"If '{classes[0]}', '{classes[1]}' and such are not your classes, `discover` the queries first.")
         return suggest("distill", *flags(labelled=queries, model=model), *student)
     say(f"To learn from it, give `distill` --transfer {transfer} and a run of the queries as --from-run.")
     suggest("discover", queries, *flags(model=model, out=new_folder("run")))

@@ -28,7 +28,7 @@ class OpenDatasets:
         if found is None:
             raise NotFoundError(f"The dataset '{name}' has no version {version}.")
         # It is served as far as it goes: a request embeds no source.
-        found, key = replace(found, root=latest.root, complete=True), (name, found.version)
+        found, key = replace(found.moved_with(latest), complete=True), (name, found.version)
         if (known := self._open.get(key)) is not None and _state(known) == _state(found):
             return known
         self._open = dict([*self._open.items()][1 - OPEN_DATASETS :]) | {key: found}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypedDict
 
@@ -185,6 +185,14 @@ class Dataset:
             raise InputError(f"The dataset '{self.name}' has no image with the key '{image}'.")
         return row
 
+    def moved_with(self, latest: "Dataset") -> "Dataset":
+        """This version, with its source where `latest` has it. A selection moves with its parent instead."""
+        return self if self.selected_from else replace(self, source=latest.source, root=latest.root)
+
+    def parent(self) -> "Dataset | None":
+        """The latest version of the dataset that it was chosen from, if the store has that."""
+        return None if self.selected_from is None else find_dataset(self.layout, self.selected_from)
+
     def file_name(self, role: str) -> str:
         return f"datasets/{self.name}/{self.files[role]['name']}"
 
@@ -201,10 +209,8 @@ class Dataset:
         if self.root is None:
             raise InputError(f"The dataset '{self.name}' was imported as vectors and has no images.")
         # A selection follows its parent to where that is now, once its own root is gone.
-        parent = (
-            self.selected_from and places.is_gone(self.root) and find_dataset(self.layout, self.selected_from)
-        )
-        return Fetcher((parent and parent.root) or self.root)
+        parent = self.parent() if self.selected_from and places.is_gone(self.root) else None
+        return Fetcher(self.root if parent is None else parent.root or self.root)
 
     @cached_property
     def _columns(self) -> dict[str, pa.ChunkedArray]:

@@ -202,8 +202,7 @@ class Store:
             raise InputError(
                 f"The store {self.address} has no {what} '{name}'; check --store and `embedstore ls`."
             )
-        latest = dataset if version is None else self.dataset(name)
-        return replace(dataset, source=latest.source, root=latest.root)
+        return dataset if version is None else dataset.moved_with(self.dataset(name))
 
     def datasets(self) -> list[Dataset]:
         return latest_datasets(self.layout)

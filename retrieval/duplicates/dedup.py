@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from embedstore import Dataset, InputError, Store
 from embedstore.arrays import Rows, unit_length
@@ -13,6 +14,7 @@ from embedstore.io.outputs import check_output_folder, output_folder
 from embedstore.io.tables import write_csv
 from embedstore.sources.rows import Failure
 from embedstore.store.keys import first_equal
+from embedstore.store.naming import source_is_gone
 from embedstore.store.selections import check_selection_name, publish_selection
 from embedstore.store.store import Data, Model
 from retrieval.duplicates.groups import keepers
@@ -63,7 +65,7 @@ def dedup(
         check_output_folder(user_path(out), OUTPUT_KIND)
     whole = store.load(data, model)
     if name is not None:
-        check_selection_name(store.layout, name, whole.is_transfer_set)
+        _check_name(name, whole)
     dataset = store.load(whole, whole.spaces[-1])
     other = dataset if against is None else store.load(against, dataset.space())
     if against is not None and other.name == dataset.name:
@@ -78,13 +80,14 @@ def dedup(
     sides = [Side(d.vectors(), Sketches(d, store.on_progress) if by_pixels else None) for d in datasets]
 
     # Byte-for-byte copies are looked at once.
-    rows, first_copy = np.arange(len(dataset)), first_equal(dataset.vector_keys(), dataset.vector_keys())
+    rows, keys = np.arange(len(dataset)), dataset.vector_keys()
+    first_copy = _original_files(dataset) if by_pixels else first_equal(keys, keys)
     distinct = rows[first_copy == rows]
     if against is None:
         originals = keepers(matcher, sides[0], distinct)[first_copy]
         rows = rows[originals != rows]
     else:
-        originals = first_equal(dataset.vector_keys(), other.vector_keys())
+        originals = first_equal(keys, other.vector_keys())
         near = matcher.between(sides[0], distinct[originals[distinct] < 0], sides[1])
         originals[near.first] = near.second
         originals = originals[first_copy]
@@ -110,6 +113,28 @@ def dedup(
             (folder / "report.html").write_text(sheet.html(), encoding="utf-8")
     kept = None if name is None else _without(dataset, rows, name, store)
     return Duplicates(list(groups.values()), table, len(dataset), method, skipped, kept)
+
+
+def _check_name(name: str, dataset: Dataset) -> None:
+    """As with `embed --name`, a name passes to other images only once the first are gone."""
+    earlier = check_selection_name(dataset.layout, name, dataset.is_transfer_set)
+    parent = None if earlier is None else earlier.parent()
+    if parent is None or parent.name == (dataset.selected_from or dataset.name):
+        return
+    if parent.source is None or not source_is_gone(parent):
+        raise InputError(
+            f"The dataset '{name}' holds the images of {parent.source or parent.name}; choose another --name."
+        )
+
+
+def _original_files(dataset: Dataset) -> np.ndarray:
+    """For each row, which of the identical files to keep: a labelled one, and 'a.jpg' before 'a copy.jpg'."""
+    file_names = pc.replace_substring_regex(dataset.column("key"), "(?s)^.*/", "")
+    ranking = np.lexsort(
+        (pc.utf8_length(file_names).to_numpy(), dataset.column("label").is_null().to_numpy())
+    )
+    keys = dataset.vector_keys()
+    return ranking[first_equal(keys, keys[ranking])]
 
 
 def _without(dataset: Dataset, rows: np.ndarray, name: str, store: Store) -> Dataset:

@@ -64,10 +64,13 @@ class Exclusion:
 
 
 class Gate:
-    """Refuses copies of what has been chosen, and every crop of an excluded image."""
+    """Refuses copies of what has been chosen or is `included` anyway, and every crop of an excluded image."""
 
-    def __init__(self, candidates: Candidates, exclusion: Exclusion, device: str | None) -> None:
+    def __init__(
+        self, candidates: Candidates, exclusion: Exclusion, included: Rows, device: str | None
+    ) -> None:
         self._candidates, self._exclusion, self._device = candidates, exclusion, device
+        self._included = included
         self.duplicates = 0
 
     def admit(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -81,8 +84,7 @@ class Gate:
             pairs = pairs_within(Subset(newcomers, suspects), SAME_IMAGE, 8, self._device)
             is_copy[suspects[pairs.second]] = True
             suspects = suspects[np.setdiff1d(pairs.first, pairs.second)]
-        is_copy[
-            pairs_between(newcomers, Subset(self._candidates, chosen), SAME_IMAGE, 1, self._device).first
-        ] = True
+        for present in (Subset(self._candidates, chosen), self._included):
+            is_copy[pairs_between(newcomers, present, SAME_IMAGE, 1, self._device).first] = True
         self.duplicates += int(is_copy.sum())
         return admitted[~is_copy]

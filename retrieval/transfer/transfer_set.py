@@ -24,6 +24,7 @@ from embedstore.store.store import Data, Model
 from embedstore.store.vectors import Snapshot
 from embedstore.views import spread_crops
 from retrieval.duplicates.matching import WORTH_A_LOOK, Matcher, Side
+from retrieval.duplicates.pairs import Subset
 from retrieval.duplicates.sketches import Sketches
 from retrieval.exact import check_queries
 from retrieval.filters import matching_rows
@@ -109,9 +110,10 @@ def transfer_set(
         by_pixels=not vectors_only,
     )
     exclusion = exclusion_of(pool, candidates.every_view)
-    gate = Gate(candidates, exclusion, store.device)
-    if include_queries and not crops:
-        allowed &= first_equal(pool.vector_keys(), asking.vector_keys()) < 0
+    included = np.arange(len(asking) if include_queries else 0)
+    if include_queries:
+        included = included[~exclusion_of(asking, [asking.vectors()]).is_excluded(included)]
+    gate = Gate(candidates, exclusion, Subset(asking.vectors(), included), store.device)
     rows, rng = candidates.of_images(np.flatnonzero(allowed)), np.random.default_rng(seed)
     drawing = Drawing(asking.vectors()[:], candidates, rows, size, rng, store.device, store.on_progress)
     drawn = fill(METHODS[method](drawing), size, gate.admit)
@@ -124,8 +126,7 @@ def transfer_set(
 
     table = _gallery_rows(candidates, asking, drawn)
     if include_queries:
-        is_leak = exclusion_of(asking, [asking.vectors()]).is_excluded(np.arange(len(asking)))
-        table = _with_queries(table, asking, ~is_leak)
+        table = _with_queries(table, asking, included)
     dataset = publish_selection(pool, name, table, _covering(store, table, whole.spaces))
     notes = [f"The gallery ran out after {len(drawn.rows):,} of {size:,}."] * (len(drawn.rows) < size)
     skipped = [
@@ -196,7 +197,7 @@ def _gallery_rows(candidates: Candidates, asking: Dataset, drawn: Drawn) -> pa.T
 def _with_queries(table: pa.Table, asking: Dataset, kept: np.ndarray) -> pa.Table:
     if "view" in asking.schema.names:
         raise InputError(f"The rows of '{asking.name}' are crops, which --include-queries cannot add.")
-    rows = asking.table.select(SCHEMA.names).filter(kept)
+    rows = asking.table.select(SCHEMA.names).take(kept)
     if asking.root is not None:
         paths = [
             os.fsencode(places.join(asking.root, os.fsdecode(path))) for path in rows["path"].to_pylist()

@@ -79,6 +79,15 @@ def test_duplicates_are_passed_over_and_a_gallery_can_run_out(store, two_groups,
     assert (len(result.dataset), result.duplicates) == (1000, 110) and "ran out" in result.notes[0]
 
 
+def test_copies_of_included_queries_are_passed_over(store):
+    rng = np.random.default_rng(0)
+    queries = rng.normal(size=(5, 16))
+    rows = np.vstack([queries[:2], queries[2:] + 0.01, rng.normal(size=(20, 16))])
+    task, web = imported(store, "task", queries), imported(store, "web", rows)
+    result = transfer_set(task, web, 99, "set", include_queries=True)
+    assert (result.retrieved, result.duplicates, len(result.dataset)) == (20, 5, 25)
+
+
 @pytest.fixture
 def images():
     write_gallery("web", tars=2, each=20)

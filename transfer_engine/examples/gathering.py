@@ -27,7 +27,7 @@ DEFAULT_VOID = 255
 # Without test images, a fifth of the labels is scored instead, if that is enough to mean something.
 LABELS_HELD_OUT, LEAST_LABELS_HELD_OUT = 0.2, {"classification": 50, "segmentation": 10}
 MOST_HELD_OUT = 2000
-NO_ACCURACY = "No labels could be spared to measure accuracy; give --test for that."
+NO_ACCURACY = "No accuracy is measured, as no labelled image is held out; give --test for that."
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -70,8 +70,9 @@ def discover(
         check_output_folder(out, OUTPUT_KIND)
 
     dataset = store.load(data, models)
+    notes: list[str] = []
     known = (
-        read_labels(user_path(labels), dataset)
+        read_labels(user_path(labels), dataset, notes)
         if isinstance(labels, str | Path)
         else _by_row(labels, dataset)
     )
@@ -87,7 +88,7 @@ def discover(
         if earlier := _same_run(out, dataset, settings, any_models=not models):
             return earlier
         check_output_folder(out, OUTPUT_KIND)
-    return _Discovery(store, dataset, settings, known, words).write(out)
+    return _Discovery(store, dataset, settings, known, words, notes).write(out)
 
 
 def known_ids(known: dict[int, str], n_rows: int) -> np.ndarray | None:
@@ -142,6 +143,7 @@ class _Discovery:
     settings: dict[str, Any]
     known: dict[int, str]
     words: list[str] | None
+    notes: list[str]
 
     def write(self, out: Path) -> Run:
         dataset, settings = self.dataset, self.settings
@@ -186,7 +188,7 @@ class _Discovery:
 
     def _record(self, out: Path, fit: Fit, members: list[Members], truth: Truth | None) -> Run:
         dataset = self.dataset
-        notes = [] if fit.structure.found else [NO_STRUCTURE]
+        notes = self.notes + ([] if fit.structure.found else [NO_STRUCTURE])
         given = sorted(set(self.known.values()))
         try:
             suggested = self._suggestions(members, given)

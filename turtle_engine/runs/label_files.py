@@ -21,17 +21,23 @@ from embedstore.io.user_tables import (
     read_rows,
     refuse_lookalikes,
 )
-from embedstore.store.datasets import find_dataset
+from embedstore.store.keys import first_equal
 
 KEY_HEADINGS = [{"key"}, *PATH_HEADINGS]
 
 
-def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
-    """Labels by row of the dataset. Empty labels, and images that failed to embed, are passed over."""
+def read_labels(path: Path, dataset: Dataset, notes: list[str] | None = None) -> dict[int, str]:
+    """Labels by row of the dataset. Empty labels, and images that failed to embed, are passed over.
+
+    An image that a selection left out gives its label to an identical file that has none. `notes` gains a
+    sentence on those that have no such file.
+    """
     finder = _KeyFinder(dataset)
 
     def is_bare_pair(row: Row) -> bool:
-        return len(row.cells) == 2 and bool(finder.matches(row.cells[0]))
+        return len(row.cells) == 2 and (
+            bool(finder.matches(row.cells[0])) or finder.was_left_out(row.cells[0])
+        )
 
     def is_header(row: Row) -> bool:
         return sum(map(bool, row.cells)) > 1 and any(
@@ -48,23 +54,37 @@ def read_labels(path: Path, dataset: Dataset) -> dict[int, str]:
     key_column, label_column = _columns(header)
 
     labels: dict[int, tuple[str, Row]] = {}
+    passed_on: dict[int, tuple[str, Row]] = {}
+    unused: list[str] = []
     for row in rows:
         check_width(row, header)
         label = class_name(row.cell(label_column))
         if label == "NA":
             raise gap_or_class(row.place)
-        if (
-            label in GAPS
-            or row.headings == header.headings
-            or (number := finder.find(row, key_column)) is None
-        ):
+        if label in GAPS or row.headings == header.headings:
             continue
-        earlier, earlier_row = labels.setdefault(number, (label, row))
-        if earlier != label:
-            raise InputError(
-                f"{dataset.keys[number]} is '{earlier}' in {earlier_row.place} "
-                f"but '{label}' in {row.place}; keep one."
-            )
+        if finder.was_left_out(key := row.cell(key_column)):
+            if (twin := finder.identical_to(row, key_column)) is None:
+                unused.append(key)
+            else:
+                passed_on.setdefault(twin, (label, row))
+        elif (number := finder.find(row, key_column)) is not None:
+            earlier, earlier_row = labels.setdefault(number, (label, row))
+            if earlier != label:
+                raise InputError(
+                    f"{dataset.keys[number]} is '{earlier}' in {earlier_row.place} "
+                    f"but '{label}' in {row.place}; keep one."
+                )
+    labels = passed_on | labels
+    if unused:
+        note = (
+            f"{len(unused):,} labels in {path} are of images that '{dataset.name}' left out, such as "
+            f"{unused[0]}, and are not used; label those that it kept."
+        )
+        if not labels:
+            raise InputError(note)
+        if notes is not None:
+            notes.append(note)
     if not labels:
         raise InputError(
             f"{path} holds no labels; give it a row with a key and a label for each known image."
@@ -99,11 +119,9 @@ class _KeyFinder:
         self._exact = {key: number for number, key in enumerate(self._keys)}
 
     def find(self, row: Row, column: int) -> int | None:
-        """The image's row, or None if it failed to embed or was not selected."""
+        """The image's row, or None if it failed to embed."""
         text = row.cell(column)
         matches = self.matches(text)
-        if not matches and self._parent is not None and self._parent.matches(text):
-            return None
         if not matches:
             raise InputError(
                 f"'{text}' in {row.place} is no image of '{self._dataset.name}', "
@@ -113,6 +131,15 @@ class _KeyFinder:
             first, second = (self._keys[number] for number in matches[:2])
             raise InputError(f"'{text}' in {row.place} could be {first} or {second}; write the whole key.")
         return matches[0] if matches[0] < len(self._dataset) else None
+
+    def was_left_out(self, text: str) -> bool:
+        return not self.matches(text) and self._parent is not None and bool(self._parent.matches(text))
+
+    def identical_to(self, row: Row, column: int) -> int | None:
+        """For an image that was left out, the row that has the same bytes, if one has."""
+        assert self._parent is not None
+        found = {self._twins.get(match) for match in self._parent.matches(row.cell(column))}
+        return found.pop() if len(found) == 1 else None
 
     def matches(self, text: str) -> list[int]:
         for spelling in (text, unescape_cell(text)):
@@ -131,9 +158,15 @@ class _KeyFinder:
 
     @cached_property
     def _parent(self) -> "_KeyFinder | None":
-        name = self._dataset.selected_from
-        parent = None if name is None else find_dataset(self._dataset.layout, name)
+        parent = self._dataset.parent()
         return None if parent is None else _KeyFinder(parent)
+
+    @cached_property
+    def _twins(self) -> dict[int, int]:
+        """Our row for each of the parent's that has its bytes."""
+        assert self._parent is not None
+        ours = first_equal(self._parent._dataset.vector_keys(), self._dataset.vector_keys())
+        return {theirs: row for theirs, row in enumerate(ours.tolist()) if row >= 0}
 
     @cached_property
     def _by_tail(self) -> dict[str, list[int]]:

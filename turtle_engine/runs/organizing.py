@@ -41,11 +41,10 @@ def organize(
         raise InputError(
             f"{dataset.root} is gone; if it moved, run `embedstore relocate {dataset.name} NEW`."
         )
-    home = out.resolve()
-    if home.is_relative_to(str(dataset.source)) or Path(dataset.root).is_relative_to(home):
-        raise InputError(
-            f"{out} lies inside or around the images' source {dataset.source}; choose another --out."
-        )
+    home, parent = out.resolve(), dataset.parent()
+    source = (dataset if parent is None else parent).source or dataset.root
+    if home.is_relative_to(source) or Path(dataset.root).is_relative_to(home):
+        raise InputError(f"{out} lies inside or around the images' source {source}; choose another --out.")
 
     digits = len(str(run.n_clusters - 1))
     folders = [
@@ -86,9 +85,7 @@ def organize(
                 f"{out / min(copies.values())} may be the only copy of its image; choose another --out."
             )
         if len(skipped) == len(dataset):
-            raise InputError(
-                f"None of the images in {dataset.source} is as the run saw it; run `discover` again."
-            )
+            raise InputError(f"None of the images in {source} is as the run saw it; run `discover` again.")
     return Organized(sizes, skipped)
 
 
