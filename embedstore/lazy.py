@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -21,4 +22,9 @@ def lazy_exports(package: str, **modules: str) -> Callable[[str], Any]:
 def spare_imports_from_collection() -> None:
     """For a process of our own. What torch's import makes lives to the end, and need not be searched."""
     gc.set_threshold(200_000, 20, 20)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it prints a page about leaks unless its objects are collected
+        gc.freeze()

@@ -54,6 +54,7 @@ class Lanes:
 
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
+        self._encoders.clear()  # the pool refers back to us, so the weights would wait for the collector
         torch.set_num_threads(self._threads)  # a lane's setting is also the default for later threads
 
     def decodes(self, task: Task) -> bool:

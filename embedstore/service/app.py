@@ -74,4 +74,7 @@ def run(app: FastAPI, listener: socket.socket) -> None:
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     gc.freeze()  # or each full collection would walk all of torch, and stall requests for 200 ms
-    uvicorn.Server(config).run([listener])
+    try:
+        uvicorn.Server(config).run([listener])
+    finally:
+        gc.unfreeze()

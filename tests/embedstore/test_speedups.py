@@ -1,7 +1,9 @@
 """Each quicker way to a vector, against the plain one."""
 
+import gc
 import io
 import json
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from sklearn.datasets import load_sample_images
 
 from embedstore import Store
 from embedstore.backbones import int8, lean_vit
+from embedstore.backbones.encoder import Encoder
 from embedstore.extraction import lanes, tasks
 from embedstore.images import device_decoding
 from embedstore.images.decoding import decode_image
@@ -132,3 +135,13 @@ def test_plain_attention_is_torch_s_even_where_exponentials_overflow(sharpness, 
     queries = sharpness * keys / 8
     expected = torch.nn.functional.scaled_dot_product_attention(queries.float(), keys.float(), values.float())
     torch.testing.assert_close(lean_vit.attend(queries, keys, values).float(), expected, atol=0.03, rtol=0.01)
+
+
+def test_a_model_s_memory_is_freed_when_embedding_ends(store, photos, tiny_vit, monkeypatch):
+    encoders, encode = weakref.WeakSet(), Encoder.__call__
+    monkeypatch.setattr(Encoder, "__call__", lambda self, images: encoders.add(self) or encode(self, images))
+    gc.disable()
+    try:
+        assert store.embed(photos, tiny_vit).counts.computed and not encoders
+    finally:
+        gc.enable()
