@@ -39,7 +39,9 @@ def newcomer(monkeypatch, paint, tiny_clip, tiny_vit):
         suffix = "jpg" if number < 3 else ("PNG", "webp", "tiff", "jpeg")[number % 4]
         (folder := Path("collection", f"trip {number % 2}")).mkdir(parents=True, exist_ok=True)
         Image.open(paint("one.png", colour, number)).save(folder / f"IMG_{number + 1:04}.{suffix}")
-        paint(f"elsewhere/{number}.png", colour, 100 + number)
+        shaded = Image.open(file := paint(f"elsewhere/{number}.png", colour, 100 + number))
+        shaded.paste("black", (0, 0, 60, 6 + number // 3))  # or it would pass for a copy of a query
+        shaded.save(file)
         paint(f"new/{flower}-{number % 6}.png", colour, 200 + number)
     shutil.copy("collection/trip 0/IMG_0005.PNG", "collection/trip 1/IMG_0005 copy.PNG")
     Path("collection/broken.jpg").write_bytes(Path("collection/trip 0/IMG_0001.jpg").read_bytes()[:100])

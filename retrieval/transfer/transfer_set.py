@@ -118,7 +118,8 @@ def transfer_set(
     drawing = Drawing(asking.vectors()[:], candidates, rows, size, rng, store.device, store.on_progress)
     drawn = fill(METHODS[method](drawing), size, gate.admit)
     if not len(drawn.rows):
-        raise InputError(f"Nothing in '{pool.name}' is left to draw; check --where and --exclude.")
+        cure = "it has only copies of the queries" if gate.duplicates else "check --where and --exclude"
+        raise InputError(f"Nothing in '{pool.name}' is left to draw; {cure}.")
 
     if not crops:  # which of two equal files is found is a matter of rounding
         keys = pool.vector_keys()

@@ -86,6 +86,8 @@ def test_copies_of_included_queries_are_passed_over(store):
     task, web = imported(store, "task", queries), imported(store, "web", rows)
     result = transfer_set(task, web, 99, "set", include_queries=True)
     assert (result.retrieved, result.duplicates, len(result.dataset)) == (20, 5, 25)
+    with pytest.raises(InputError, match="only copies of the queries"):
+        transfer_set(task, task, 99, "set", include_queries=True)
 
 
 @pytest.fixture
