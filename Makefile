@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/embedstore demo
 
 test: install
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check .
