@@ -77,4 +77,4 @@ def run(app: FastAPI, listener: socket.socket) -> None:
     try:
         uvicorn.Server(config).run([listener])
     finally:
-        gc.unfreeze()
+        gc.unfreeze()  # triton complains at exit of objects that were never collected

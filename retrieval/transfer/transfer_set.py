@@ -99,7 +99,8 @@ def transfer_set(
         allowed &= np.isin(np.arange(len(pool)), matching)
     store.embed_views(pool, views)
     candidates = Candidates(pool, views)
-    check_queries(asking.vectors(), candidates, 1)
+    asked = asking.vectors()
+    check_queries(asked, candidates, 1)
 
     sides = [Side(d.vectors(), None if d.root is None else Sketches(d, store.on_progress)) for d in excluded]
     exclusion_of = partial(
@@ -112,10 +113,10 @@ def transfer_set(
     exclusion = exclusion_of(pool, candidates.every_view)
     included = np.arange(len(asking) if include_queries else 0)
     if include_queries:
-        included = included[~exclusion_of(asking, [asking.vectors()]).is_excluded(included)]
-    gate = Gate(candidates, exclusion, Subset(asking.vectors(), included), store.device)
+        included = included[~exclusion_of(asking, [asked]).is_excluded(included)]
+    gate = Gate(candidates, exclusion, Subset(asked, included), store.device)
     rows, rng = candidates.of_images(np.flatnonzero(allowed)), np.random.default_rng(seed)
-    drawing = Drawing(asking.vectors()[:], candidates, rows, size, rng, store.device, store.on_progress)
+    drawing = Drawing(asked[:], candidates, rows, size, rng, store.device, store.on_progress)
     drawn = fill(METHODS[method](drawing), size, gate.admit)
     if not len(drawn.rows):
         cure = "it has only copies of the queries" if gate.duplicates else "check --where and --exclude"

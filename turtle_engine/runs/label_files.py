@@ -35,9 +35,7 @@ def read_labels(path: Path, dataset: Dataset, notes: list[str] | None = None) ->
     finder = _KeyFinder(dataset)
 
     def is_bare_pair(row: Row) -> bool:
-        return len(row.cells) == 2 and (
-            bool(finder.matches(row.cells[0])) or finder.was_left_out(row.cells[0])
-        )
+        return len(row.cells) == 2 and bool(finder.matches(row.cells[0]) or finder.twins(row.cells[0]))
 
     def is_header(row: Row) -> bool:
         return sum(map(bool, row.cells)) > 1 and any(
@@ -63,12 +61,13 @@ def read_labels(path: Path, dataset: Dataset, notes: list[str] | None = None) ->
             raise gap_or_class(row.place)
         if label in GAPS or row.headings == header.headings:
             continue
-        if finder.was_left_out(key := row.cell(key_column)):
-            if (twin := finder.identical_to(row, key_column)) is None:
-                unused.append(key)
-            else:
+        matches = finder.matches(key := row.cell(key_column))
+        if not matches and (twins := finder.twins(key)):
+            if len(twins) == 1 and (twin := twins.pop()) is not None:
                 passed_on.setdefault(twin, (label, row))
-        elif (number := finder.find(row, key_column)) is not None:
+            else:
+                unused.append(key)
+        elif (number := finder.only(matches, key, row.place)) is not None:
             earlier, earlier_row = labels.setdefault(number, (label, row))
             if earlier != label:
                 raise InputError(
@@ -118,28 +117,21 @@ class _KeyFinder:
         self._keys = [*dataset.keys, *(failure.key for failure in dataset.failures)]
         self._exact = {key: number for number, key in enumerate(self._keys)}
 
-    def find(self, row: Row, column: int) -> int | None:
-        """The image's row, or None if it failed to embed."""
-        text = row.cell(column)
-        matches = self.matches(text)
+    def only(self, matches: list[int], text: str, place: str) -> int | None:
+        """The one row that `text` matches, or None if that image failed to embed."""
         if not matches:
             raise InputError(
-                f"'{text}' in {row.place} is no image of '{self._dataset.name}', "
+                f"'{text}' in {place} is no image of '{self._dataset.name}', "
                 f"whose keys look like '{self._keys[0]}'; correct or remove it."
             )
         if len(matches) > 1:
             first, second = (self._keys[number] for number in matches[:2])
-            raise InputError(f"'{text}' in {row.place} could be {first} or {second}; write the whole key.")
+            raise InputError(f"'{text}' in {place} could be {first} or {second}; write the whole key.")
         return matches[0] if matches[0] < len(self._dataset) else None
 
-    def was_left_out(self, text: str) -> bool:
-        return not self.matches(text) and self._parent is not None and bool(self._parent.matches(text))
-
-    def identical_to(self, row: Row, column: int) -> int | None:
-        """For an image that was left out, the row that has the same bytes, if one has."""
-        assert self._parent is not None
-        found = {self._twins.get(match) for match in self._parent.matches(row.cell(column))}
-        return found.pop() if len(found) == 1 else None
+    def twins(self, text: str) -> set[int | None]:
+        """For each image of the parent that `text` matches, our row with the same bytes, or None."""
+        return {self._twins.get(match) for match in self._parent.matches(text)} if self._parent else set()
 
     def matches(self, text: str) -> list[int]:
         for spelling in (text, unescape_cell(text)):
